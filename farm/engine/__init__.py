@@ -1,0 +1,1 @@
+"""The statistics, as plain functions over frozen values. Free of Django and Celery."""

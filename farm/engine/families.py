@@ -1,0 +1,27 @@
+"""Finds a model's family. Each is imported when first used, so that a command loads only the one it needs."""
+
+from importlib import import_module
+
+from farm.engine.dataset import Dataset
+from farm.engine.errors import ModelError
+from farm.engine.interface import Family, Progress, silent
+from farm.engine.model import Model
+from farm.engine.results import Fit
+
+NAMES = ("loglinear", "compartmental")
+
+
+def model_type(name: object) -> type[Model]:
+    if name not in NAMES:
+        raise ModelError(f"family: must be one of {', '.join(NAMES)}" + (f", not “{name}”" if name else ""))
+    found: type[Model] = import_module(f"farm.engine.{name}.model").MODEL
+    return found
+
+
+def family_of(model: Model) -> Family:
+    found: Family = import_module(f"farm.engine.{model.family}.family").FAMILY
+    return found
+
+
+def fit(model: Model, data: Dataset, *, progress: Progress = silent, start: Model | None = None) -> Fit:
+    return family_of(model).fit(model, data, progress, start)

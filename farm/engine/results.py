@@ -1,0 +1,62 @@
+"""What a fit returns, for every family."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.engine.model import Model
+from farm.engine.values import Floats
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With its 95% interval. A held value, or one on its boundary, has no standard error."""
+
+    estimate: float
+    se: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Of one unit of a term: the change in level, 100 (exp(b) - 1), and the dose factor that undoes it, exp(-b/d)."""
+
+    percent: Estimate
+    dose_factor: Estimate | None
+
+
+@dataclass(frozen=True)
+class Individuals:
+    """A row for each id, a column for each name."""
+
+    ids: Sequence[str]
+    names: Sequence[str]
+    modes: Floats
+    sds: Floats | None = None
+    class_probabilities: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`estimates` is keyed by path, such as `fixed.dose`, `variances.patient.intercept`,
+    `covariances.patient.intercept,smoker`, `residual.log` and `mixture`; a tuple holds one for each class.
+
+    Only `individuals` holds anything of a single patient. `details` holds a family's further results, as JSON values.
+    """
+
+    model: Model
+    converged: bool
+    patients: int
+    observations: int
+    minus2ll: float
+    estimates: Mapping[str, Estimate | tuple[Estimate, ...]]
+    individuals: Individuals
+    fit_seconds: float
+    optimiser: Mapping[str, Any]
+    effects: Mapping[str, Effect] = field(default_factory=dict)
+    sites: Mapping[str, Mapping[str, Estimate]] = field(default_factory=dict)
+    on_boundary: Sequence[str] = ()
+    suspect_sites: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
