@@ -54,7 +54,7 @@ class Effects(Value):
 
     def pairs(self) -> dict[str, tuple[int, int]]:
         """The place in `matrix` of each covariance."""
-        places = {}
+        places: dict[str, tuple[int, int]] = {}
         for key in self.covariances:
             pair = [name.strip() for name in key.split(",")]
             if len(pair) != 2 or pair[0] == pair[1] or not set(pair) <= set(self.variances):
