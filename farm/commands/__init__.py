@@ -1,0 +1,17 @@
+"""The commands that work on files and need no database. Importing this loads nothing else."""
+
+SUMMARIES = {
+    "fit": "Fit a population model to a data file.",
+    "advise": "Give each patient's best dose for a window of levels.",
+    "simulate": "Draw levels from a model, for the rows of a design.",
+}
+
+
+def run(words: list[str]) -> int:
+    """Run the command that `words[0]` names, and return its exit status."""
+    try:
+        from farm.commands.runner import run_command
+
+        return run_command(words)
+    except KeyboardInterrupt:
+        return 130
