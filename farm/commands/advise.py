@@ -2,15 +2,26 @@
 
 from pathlib import Path
 
-from farm.commands.files import naming, show_json
-from farm.engine.model_file import parse_model
-from farm.tables.reader import read_dataset
+from farm.commands.files import naming, show, show_json
+from farm.commands.inputs import load_data, load_model
+from farm.commands.reports import advice_report
+from farm.engine.errors import Refusal
+from farm.engine.loglinear.advise import advise
+from farm.engine.loglinear.model import MODEL
 
 
-def main(model_path: Path, data_path: Path, window: list[float], as_json: bool, **reading: str | None) -> int:
-    from farm.engine.loglinear.advise import advise
-
+def main(model_path: Path, data_path: Path, window: list[float], as_json: bool, **answers: str | None) -> int:
+    low, high = window
+    if low >= high:
+        raise Refusal(f"--window {low:g} {high:g}: the first level must be below the second")
+    model = load_model(model_path)
+    if not isinstance(model, MODEL):
+        raise Refusal(f"{model_path}: this command doses from log-linear models only, and this one is {model.family}")
+    data = load_data(data_path, model, answers)
     with naming(data_path, model_path):
-        model = parse_model(model_path.read_text())
-        show_json(advise(model, read_dataset(data_path, model), *window))
+        advice = advise(model, data, low, high)
+    if as_json:
+        show_json(advice)
+    else:
+        show(advice_report(advice, low, high))
     return 0

@@ -2,21 +2,30 @@
 
 from pathlib import Path
 
-from farm.commands.files import check_target, naming, show_json, write_file
+from farm.commands.files import check_target, naming, show, show_json, write_file
 from farm.commands.fit_json import fit_as_json
+from farm.commands.inputs import load_data, load_model
+from farm.commands.reports import fit_report
 from farm.commands.runner import NOT_CONVERGED
+from farm.commands.terminal import progress_line, say
 from farm.engine import families
-from farm.engine.model_file import parse_model, write_model
-from farm.tables.reader import read_dataset
+from farm.engine.model_file import write_model
 
 
-def main(model_path: Path, data_path: Path, save: Path | None, as_json: bool, **reading: str | None) -> int:
+def main(model_path: Path, data_path: Path, save: Path | None, as_json: bool, **answers: str | None) -> int:
     if save:
         check_target(save, model_path, data_path)
-    with naming(data_path, model_path):
-        model = parse_model(model_path.read_text())
-        fit = families.fit(model, read_dataset(data_path, model))
-    if save and fit.converged:
+    model = load_model(model_path)
+    data = load_data(data_path, model, answers)
+    with naming(data_path, model_path), progress_line() as progress:
+        fit = families.fit(model, data, progress=progress)
+    if not fit.converged:
+        unsaved = f" {save} was not written." if save else ""
+        say(f"dosefarm fit: the fit did not converge: do not dose from these values.{unsaved}")
+    elif save:
         write_file(save, write_model(fit.model).encode())
-    show_json(fit_as_json(fit))
+    if as_json:
+        show_json(fit_as_json(fit))
+    else:
+        show(fit_report(fit))
     return 0 if fit.converged else NOT_CONVERGED

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from farm.commands import SUMMARIES
+from farm.commands.terminal import say
 from farm.engine.errors import Refusal
 
 REFUSED = 1
@@ -35,13 +36,8 @@ def run_command(words: list[str]) -> int:
 
 
 def _refuse(name: str, message: str) -> int:
-    print(f"dosefarm {name}: {printable(message)}", file=sys.stderr)
+    say(f"dosefarm {name}: {message}")
     return REFUSED
-
-
-def printable(text: str) -> str:
-    """A file's text on one line, and with nothing that a terminal would obey."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def _parser(name: str) -> ArgumentParser:

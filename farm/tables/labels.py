@@ -1,0 +1,73 @@
+"""Patients and sites: text, coded in the order in which it first appears."""
+
+import unicodedata
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from farm.engine.values import Integers
+from farm.tables.arrays import matching
+from farm.tables.column import Column, quoted
+
+# Narrower than for numbers: NA and NAN may be initials.
+NO_LABEL = r"(?i)^(|\.|-+|\?|n/a|#n/a|(?-i:NaN|nan|NULL|<NA>))$"
+
+
+def read_ids(column: Column) -> tuple[list[str], Integers]:
+    column.refuse(matching(column.texts, NO_LABEL), "the id is missing: every row needs one")
+    shortened = matching(column.texts, r"^\d([.,]\d+)?E\+[1-9]\d$")
+    column.refuse(shortened, "a spreadsheet has shortened the id to {cell}: format the column as text, and save again")
+    column = _tidied(column)
+    if matching(column.texts, r"\pL").any():
+        _check_letter_case(column)
+    return column.texts.to_pylist(), column.codes.astype(np.int64)
+
+
+def read_sites(column: Column, ids: list[str], patient: Integers) -> tuple[list[str], Integers | None]:
+    """Names that differ only in letter case, spacing or a last full stop are one site. It may be left out of some
+    of a patient's rows."""
+    column = _tidied(column)
+    spellings = column.texts.to_pylist()
+    sites: dict[str, tuple[int, str]] = {}
+    numbers = np.full(len(spellings), -1)
+    for index in np.flatnonzero(~matching(column.texts, NO_LABEL + "|(?-i:^NA$)")):
+        key = " ".join(unicodedata.normalize("NFKC", spellings[index]).casefold().split()).removesuffix(".")
+        numbers[index] = sites.setdefault(key, (len(sites), spellings[index]))[0]
+    if not sites:
+        return [], None
+    names, given = [name for _, name in sites.values()], numbers[column.codes]
+    first_row = np.full(len(ids), len(patient))
+    np.minimum.at(first_row, patient[given >= 0], np.flatnonzero(given >= 0))
+    site = np.append(given, -1)[first_row][patient]
+    if (site < 0).any():
+        row = int(site.argmin())
+        raise column.fault(row, f"the patient {quoted(ids[patient[row]])} has no site, though others have one")
+    if (moved := (given >= 0) & (given != site)).any():
+        row = int(moved.argmax())
+        earlier = f"{quoted(names[site[row]])} in row {column.lines[first_row[patient[row]]]}"
+        raise column.fault(row, f"the ID {quoted(ids[patient[row]])} is under two sites: {{cell}} here and {earlier}")
+    return names, site
+
+
+def _tidied(column: Column) -> Column:
+    column = column.rewritten(r"\pM|^'[=+\-@]|^=\".*\"$", _as_meant)
+    if matching(column.texts, r"^\d+[.,]0+$").any() and matching(column.texts, r"^\d*([.,]0+)?$").all():
+        column = replace(column, texts=pc.replace_substring_regex(column.texts, r"[.,]0+$", ""))
+    return column.recoded(column.texts)
+
+
+def _as_meant(text: str) -> str:
+    """Without what only makes a spreadsheet keep it as text, and with its accents composed."""
+    bare = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
+    return unicodedata.normalize("NFC", bare)
+
+
+def _check_letter_case(column: Column) -> None:
+    """To join two patients, or to part one, would both be guesses."""
+    folded = Column.of(column.heading, pc.utf8_lower(pc.utf8_normalize(column.texts, "NFKD")), column.lines)
+    if len(folded.texts) < len(column.texts):
+        first = np.unique(folded.codes, return_index=True)[1][folded.codes]
+        row = int((first[column.codes] != column.codes).argmax())
+        other = quoted(column.texts[int(first[column.codes[row]])].as_py())
+        raise column.fault(row, f"{{cell}} and {other} differ only in letter case: write one patient's id one way")
