@@ -15,6 +15,8 @@ DOSE = "dose"
 TITRATION = "safeguards.titration"
 MAX_TERMS = 200
 MAX_EFFECTS = 6
+# A 95% interval reaches this many standard errors to each side.
+Z95 = 1.959963984540054
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
