@@ -1,5 +1,6 @@
 """Parses a command's words, runs it, and turns what goes wrong into a message and an exit status."""
 
+import gc
 import math
 import os
 import sys
@@ -22,6 +23,8 @@ def run_command(words: list[str]) -> int:
         options = _parser(name).parse_args(rest)
     except SystemExit as stop:
         return int(stop.code or 0)
+    # Imports and results make many objects and next to no cycles: the default spends a tenth of a run collecting.
+    gc.set_threshold(1_000_000)
     try:
         status: int = import_module(f"farm.commands.{name}").main(**vars(options))
     except Refusal as refusal:

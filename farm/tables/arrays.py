@@ -40,6 +40,15 @@ def empty_texts(count: int) -> Texts:
     return _from_offsets(np.zeros(count + 1, np.int32), pa.py_buffer(b""))
 
 
+def coded(cells: Texts) -> tuple[Texts, NDArray[Any]]:
+    """The distinct texts, in the order in which they first appear, and the place of each cell among them."""
+    encoded = pc.dictionary_encode(cells)
+    parts = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
+    codes = to_numpy(pa.chunked_array([part.indices for part in parts], pa.int32()))
+    # The chunks share one dictionary.
+    return parts[-1].dictionary if parts else empty_texts(0), codes
+
+
 def matching(texts: Texts, pattern: str) -> Flags:
     """Which texts hold a match of an RE2 pattern."""
     return to_numpy(pc.match_substring_regex(texts, pattern))

@@ -1,4 +1,4 @@
-"""A column of text, held as its distinct texts and a code for each row, so that each text is interpreted once."""
+"""A column of text, held as its texts and a code for each row, so that a text that repeats is interpreted once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,33 +11,39 @@ from numpy.typing import NDArray
 
 from farm.engine.errors import DataError
 from farm.engine.values import Flags, Integers
-from farm.tables.arrays import Texts, chosen, matching, to_arrow, to_numpy, to_texts, trimmed
+from farm.tables.arrays import Texts, chosen, coded, matching, to_arrow, to_texts, trimmed
 from farm.tables.header import Heading
 
+SAMPLE_ROWS = 20_000
 MISSING = r"(?i)^(|\.|-+|–|—|\?|na|n/a|n\.a\.?|#n/a|#nv|<na>|nan|nat|null|\\n|missing|unknown)$"
 
 
 @dataclass(frozen=True)
 class Column:
-    """Row i holds `texts[codes[i]]`, with no spaces around it. Each text is in some row."""
+    """Row i holds `texts[codes[i]]`, with no spaces around it. Each text is in some row, and with `distinct`
+    no two are equal."""
 
     heading: Heading
     texts: Texts
     codes: NDArray[Any]
     lines: Integers
+    distinct: bool = False
 
     @classmethod
     def of(cls, heading: Heading, cells: Texts, lines: Integers) -> Self:
-        coded = pc.dictionary_encode(cells)
-        parts = coded.chunks if isinstance(coded, pa.ChunkedArray) else [coded]
-        codes = to_numpy(pa.chunked_array([part.indices for part in parts], pa.int32()))
-        # The chunks share one dictionary.
-        return cls(heading, trimmed(parts[-1].dictionary) if parts else to_texts([]), codes, lines)
+        """Cells that seldom repeat, such as unrounded levels, are not worth coding."""
+        if len(cells) > SAMPLE_ROWS and len(pc.unique(cells[:SAMPLE_ROWS])) > 0.95 * SAMPLE_ROWS:
+            return cls(heading, trimmed(pa.concat_arrays(cells.chunks)), np.arange(len(cells)), lines)
+        texts, codes = coded(cells)
+        tidy = trimmed(texts)
+        return cls(heading, tidy, codes, lines, distinct=tidy.equals(texts))
 
     def recoded(self, texts: Texts) -> Self:
-        """With each text replaced by the one in its place. Those that are now equal share a code."""
-        distinct = self.of(self.heading, texts, self.lines)
-        return replace(distinct, codes=distinct.codes[self.codes])
+        """With each text replaced by the one in its place, and with one code for those that are equal."""
+        if self.distinct and texts is self.texts:
+            return self
+        texts, codes = coded(texts)
+        return replace(self, texts=texts, codes=codes[self.codes], distinct=True)
 
     def rewritten(self, pattern: str, rewrite: Callable[[str], str]) -> Self:
         """With the texts that match, which should be few, passed through a function."""
@@ -45,7 +51,7 @@ class Column:
         if not found.any():
             return self
         new = to_texts([rewrite(text) for text in chosen(self.texts, found).to_pylist()])
-        return replace(self, texts=pc.replace_with_mask(self.texts, to_arrow(found), new))
+        return replace(self, texts=pc.replace_with_mask(self.texts, to_arrow(found), new), distinct=False)
 
     def take(self, rows: Flags) -> Self:
         if rows.all():

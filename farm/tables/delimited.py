@@ -90,10 +90,30 @@ def _parse_ragged(body: bytes, separator: str, usual: int, line_count: int, leas
     try:
         table = _parse(body, separator, usual)
     except DataError:
-        pass
-    else:
-        return _padded(table, least), np.full(len(table), usual)
+        if b'"' in body:
+            return _parse_odd_rows_apart(body, separator, usual, line_count, least)
+        return _parse_with_separators_added(body, separator, least)
+    return _padded(table, least), np.full(len(table), usual)
 
+
+def _parse_with_separators_added(body: bytes, separator: str, least: int) -> tuple[Any, Integers]:
+    """With no quotes every separator counts, so the rows can be evened out before Arrow sees them."""
+    characters = np.frombuffer(body, np.uint8)
+    ends = np.flatnonzero(characters == ord("\n"))
+    widths = np.diff(np.flatnonzero(characters == ord(separator)).searchsorted(ends), prepend=0) + 1
+    width = max(least, int(widths.max()))
+    _check_size(len(ends), width)
+    # Steps up where a run of added separators starts, and down where it ends.
+    added = np.zeros(len(body) + int((width - widths).sum()) + 1, np.int8)
+    new_ends = ends + (width - widths).cumsum()
+    added[new_ends - (width - widths)] += 1
+    added[new_ends] -= 1
+    padded = np.full(len(added) - 1, ord(separator), np.uint8)
+    padded[added.cumsum(dtype=np.int8)[:-1] == 0] = characters
+    return _parse(padded.tobytes(), separator, width), widths
+
+
+def _parse_odd_rows_apart(body: bytes, separator: str, usual: int, line_count: int, least: int) -> tuple[Any, Integers]:
     odd: list[Any] = []
     table = _parse(body, separator, usual, lambda row: odd.append(row) or "skip")  # type: ignore[func-returns-value]
     width = max(least, usual, *{row.actual_columns for row in odd})
@@ -123,7 +143,10 @@ def _parse(body: bytes, separator: str, width: int, on_odd_row: Callable[[Any], 
             # Arrow numbers the odd rows only when it reads in one thread.
             arrow_csv.ReadOptions(column_names=names, block_size=limits.ROW_BYTES, use_threads=not on_odd_row),
             arrow_csv.ParseOptions(
-                delimiter=separator, newlines_in_values=b'"' in body, ignore_empty_lines=False, invalid_row_handler=on_odd_row
+                delimiter=separator,
+                newlines_in_values=b'"' in body,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_odd_row,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )

@@ -1,13 +1,12 @@
 """Patients and sites: text, coded in the order in which it first appears."""
 
 import unicodedata
-from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
 
 from farm.engine.values import Integers
-from farm.tables.arrays import matching
+from farm.tables.arrays import coded, matching
 from farm.tables.column import Column, quoted
 
 # Narrower than for numbers: NA and NAN may be initials.
@@ -37,15 +36,16 @@ def read_sites(column: Column, ids: list[str], patient: Integers) -> tuple[list[
     if not sites:
         return [], None
     names, given = [name for _, name in sites.values()], numbers[column.codes]
-    first_row = np.full(len(ids), len(patient))
-    np.minimum.at(first_row, patient[given >= 0], np.flatnonzero(given >= 0))
-    site = np.append(given, -1)[first_row][patient]
+    homes = np.full(len(ids), -1)
+    np.maximum.at(homes, patient, given)
+    site = homes[patient]
     if (site < 0).any():
         row = int(site.argmin())
         raise column.fault(row, f"the patient {quoted(ids[patient[row]])} has no site, though others have one")
     if (moved := (given >= 0) & (given != site)).any():
-        row = int(moved.argmax())
-        earlier = f"{quoted(names[site[row]])} in row {column.lines[first_row[patient[row]]]}"
+        own = np.flatnonzero((patient == patient[moved.argmax()]) & (given >= 0))
+        row = int(own[(given[own] != given[own[0]]).argmax()])
+        earlier = f"{quoted(names[given[own[0]]])} in row {column.lines[own[0]]}"
         raise column.fault(row, f"the ID {quoted(ids[patient[row]])} is under two sites: {{cell}} here and {earlier}")
     return names, site
 
@@ -53,7 +53,7 @@ def read_sites(column: Column, ids: list[str], patient: Integers) -> tuple[list[
 def _tidied(column: Column) -> Column:
     column = column.rewritten(r"\pM|^'[=+\-@]|^=\".*\"$", _as_meant)
     if matching(column.texts, r"^\d+[.,]0+$").any() and matching(column.texts, r"^\d*([.,]0+)?$").all():
-        column = replace(column, texts=pc.replace_substring_regex(column.texts, r"[.,]0+$", ""))
+        return column.recoded(pc.replace_substring_regex(column.texts, r"[.,]0+$", ""))
     return column.recoded(column.texts)
 
 
@@ -65,9 +65,9 @@ def _as_meant(text: str) -> str:
 
 def _check_letter_case(column: Column) -> None:
     """To join two patients, or to part one, would both be guesses."""
-    folded = Column.of(column.heading, pc.utf8_lower(pc.utf8_normalize(column.texts, "NFKD")), column.lines)
-    if len(folded.texts) < len(column.texts):
-        first = np.unique(folded.codes, return_index=True)[1][folded.codes]
+    folded, codes = coded(pc.utf8_lower(pc.utf8_normalize(column.texts, "NFKD")))
+    if len(folded) < len(column.texts):
+        first = np.unique(codes, return_index=True)[1][codes]
         row = int((first[column.codes] != column.codes).argmax())
         other = quoted(column.texts[int(first[column.codes[row]])].as_py())
         raise column.fault(row, f"{{cell}} and {other} differ only in letter case: write one patient's id one way")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farm.engine.values import Flags, Floats
-from farm.tables.arrays import Texts, chosen, cut_before, matching, to_arrow, to_numpy, trimmed
+from farm.tables.arrays import Texts, chosen, coded, cut_before, matching, to_arrow, to_numpy, trimmed
 from farm.tables.column import MISSING, Column, quoted
 from farm.tables.units import UnitError, factor, is_unit
 
@@ -64,13 +64,11 @@ class Numbers:
             if censored:
                 below, texts = matching(texts, BELOW), pc.replace_substring_regex(texts, BELOW, "", max_replacements=1)
             texts, units = map(trimmed, cut_before(texts, UNIT_START))
-            texts, marks = _ungrouped(texts)
             plain = matching(texts, PLAIN)
-            hint = ": write a level below the limit as <10, with the limit's value" if censored else ""
-            column.refuse(
-                ~plain & ~known & matching(column.texts, r"(?i)lo?q|lod|^n\.?d"), "{cell} is no number" + hint
-            )
-            column.refuse(~plain & ~known, "{cell} is not a number: correct it, or leave the cell empty")
+            if not (plain | known).all():
+                texts, marks = _ungrouped(texts)
+                plain = matching(texts, PLAIN)
+            _refuse_words(column, ~plain & ~known)
         values[plain] = to_numpy(pc.replace_substring(chosen(texts, plain), ",", ".").cast(pa.float64()))
         column.refuse(np.isinf(values), "{cell} is too large")
         doubtful, proved = _marks(texts, plain)
@@ -96,11 +94,11 @@ class Numbers:
     def _convert(self, values: Floats) -> str:
         """To the header's unit. With none there, the cells must agree."""
         column, target = self.column, self.column.heading.unit
-        units = Column.of(column.heading, self.units, column.lines)
+        units, codes = coded(self.units)
         numeric = ~np.isnan(values) & matching(column.texts, r"[\d０-９]")
-        stated = numeric & units.rows_matching(".")
-        for code in np.unique(units.codes[stated]):
-            unit, own = units.texts[int(code)].as_py(), stated & (units.codes == code)
+        stated = numeric & matching(units, ".")[codes]
+        for code in np.flatnonzero(np.bincount(codes[stated])):
+            unit, own = units[int(code)].as_py(), stated & (codes == code)
             target = target or unit
             try:
                 scale = factor(unit, target)
@@ -125,6 +123,13 @@ def decimal_mark(own: Numbers, everyone: Collection[Numbers], separator: str) ->
     if len(marks) == 1:
         return next(iter(marks))
     return "point" if not own.marks and separator in ("", ",", " ") and not own.doubtful["comma"].any() else None
+
+
+def _refuse_words(column: Column, unread: Flags) -> None:
+    if unread.any():
+        limit = matching(column.texts, r"(?i)\b(bl?q|bql|l?loq|lod|n\.?d)\b") & (column.heading.name == "DV")
+        column.refuse(unread & limit, "{cell} is not a number: write a level below the limit as <10, with its limit")
+        column.refuse(unread, "{cell} is not a number: correct it, or leave the cell empty")
 
 
 def _in_ascii(text: str) -> str:

@@ -6,9 +6,10 @@ from datetime import date
 from typing import Literal
 
 import numpy as np
+import pyarrow.compute as pc
 
 from farm.engine.values import Flags, Floats
-from farm.tables.arrays import chosen, cut_before, matching
+from farm.tables.arrays import cut_before, matching, trimmed
 from farm.tables.column import MISSING, Column
 
 Order = Literal["day-first", "month-first"]
@@ -19,6 +20,7 @@ LOOKS_TIMED = r"\d:\d\d|^\d+[-/]\d+[-/]\d|^\d\d?\. ?\d\d?\. ?(\d\d|\d{4})$|^\d{4
     "{}", "|".join(name[:3] for name in MONTHS.split())
 )
 COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
+SAS_DATE = r"^(\d\d[A-Za-z]{3}\d{2,4}):"
 CLOCK = re.compile(
     r"(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?\s*(?:(?P<half>[ap])\.?m\.?)?\s*"
     r"(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<zone_hour>[01]\d)(?::?(?P<zone_minute>[0-5]\d))?)?",
@@ -49,7 +51,10 @@ def read_times(column: Column, order: Order | None = None) -> Times:
     """Dates and clock times are few, though their pairs are many: so they are parted, and each is read once."""
     present = ~matching(column.texts, MISSING)
     given = column.take(present[column.codes])
-    dates, clocks = map(given.recoded, cut_before(chosen(column.texts, present), r"\d+:\d\d"))
+    texts = given.texts
+    if matching(texts, SAS_DATE).any():
+        texts = pc.replace_substring_regex(texts, SAS_DATE, r"\1 ")
+    dates, clocks = (given.recoded(trimmed(half)) for half in cut_before(texts, r"\d+:\d\d"))
     day = _days(dates, given, order)[dates.codes]
     readings = np.array([_clock(text) for text in clocks.texts.to_pylist()]).reshape(-1, 2)[clocks.codes]
     bad = np.isinf(day) | np.isinf(readings[:, 0])

@@ -20,15 +20,28 @@ from farm.tables.column import quoted
 from farm.tables.grid import Grid
 from farm.tables.header import Header, Heading, find_header
 
+FILLED_CELL = re.compile(rb"""r=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>/]*>""")
+SCAN_BYTES = 1 << 22
+# A level or a dose that is merged over two rows still happened once.
+NEVER_REPEATED = ("DV", "AMT")
+
+# The row and column of the first cell, and of the last.
+Merge = tuple[tuple[int, int], tuple[int, int]]
+
 
 def read_workbook(content: bytes, expected: Collection[str], sheet_name: str | None) -> Grid:
     try:
         if content.startswith(b"PK"):
             _check_unpacked(content)
         with CalamineWorkbook.from_filelike(BytesIO(content)) as workbook:
-            sheet, header = _choose(workbook, expected, sheet_name)
-            return _grid(sheet, header)
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError):
+            name, header = _choose(workbook, expected, sheet_name)
+            # calamine gives no merged cells of an OpenDocument file, which names its type in its first bytes.
+            merged = b"opendocument" not in content[:200]
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=merged)
+            return _grid(sheet, header, sheet.merged_cell_ranges if merged else [])
+    except DataError:
+        raise
+    except (CalamineError, ValueError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError):
         raise DataError("this is not a workbook, or it is damaged or has a password: save it again as .xlsx") from None
 
 
@@ -42,13 +55,16 @@ def _check_unpacked(content: bytes) -> None:
 
 def _check_extent(xml: bytes) -> None:
     """calamine allocates the whole rectangle that a sheet's cells span, however few they are."""
-    rows = max(map(int, re.findall(rb'row r="(\d{1,9})"', xml)), default=0)
-    letters = max(set(re.findall(rb' r="([A-Z]{2,3})\d+"[^>/]*>', xml)), key=lambda own: (len(own), own), default=b"Z")
+    rows, letters = 0, b"A"
+    for start in range(0, len(xml), SCAN_BYTES):
+        if places := FILLED_CELL.findall(xml, start, start + SCAN_BYTES + 1000):
+            rows = max(rows, *map(int, {row for _, row in places}))
+            letters = max(letters, *{own.upper() for own, _ in places}, key=lambda own: (len(own), own))
     columns = sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters)))
     limits.check(rows * columns, limits.SHEET_CELLS, "cells from a sheet's first to its last")
 
 
-def _choose(workbook: CalamineWorkbook, expected: Collection[str], name: str | None) -> tuple[CalamineSheet, Header]:
+def _choose(workbook: CalamineWorkbook, expected: Collection[str], name: str | None) -> tuple[str, Header]:
     """The sheet that is named, or the only visible one that holds a table."""
     sheets = [one for one in workbook.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
     if name is None:
@@ -57,7 +73,7 @@ def _choose(workbook: CalamineWorkbook, expected: Collection[str], name: str | N
         raise DataError(f"it has no sheet {quoted(name)}, only {', '.join(quoted(one.name) for one in sheets[:20])}")
     found: list[tuple[str, Header]] = []
     for candidate in names:
-        sheet = workbook.get_sheet_by_name(candidate)
+        sheet = workbook.get_sheet_by_name(candidate, load_merged_cells=False)
         rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=limits.HEADER_ROWS)]
         header = find_header({"": rows}, expected)
         if header and any(map(any, rows[header.row + 1 :])):
@@ -69,16 +85,27 @@ def _choose(workbook: CalamineWorkbook, expected: Collection[str], name: str | N
     if others:
         choices = ", ".join(quoted(candidate) for candidate in [best, *dict(others[:20])])
         raise DataError(f"several sheets hold data ({choices}): choose one with --sheet")
-    return sheet if best == names[-1] else workbook.get_sheet_by_name(best), header
+    return best, header
 
 
-def _grid(sheet: CalamineSheet, header: Header) -> Grid:
-    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)[header.row + 1 :]
+def _grid(sheet: CalamineSheet, header: Header, merges: list[Merge]) -> Grid:
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    headings = [Heading.of(cell) for cell in header.cells]
+    repeated = {index for index, heading in enumerate(headings) if heading.name not in NEVER_REPEATED}
+    _fill_down(rows, [(first, last) for first, last in merges if first[0] > header.row and first[1] in repeated])
+    del rows[: header.row + 1]
     columns = [to_texts(list(map(_text, cells))) for cells in zip_longest(*rows, fillvalue="")]
     table = pa.Table.from_arrays(columns, names=[str(index) for index in range(len(columns))])
-    headings = [Heading.of(cell) for cell in header.cells]
     notes = (f"The sheet {quoted(sheet.name)} was read.",)
     return Grid(headings, table, header.row + 2 + np.arange(len(rows)), header.row + 1, "", notes).tidied()
+
+
+def _fill_down(rows: list[list[Any]], merges: list[Merge]) -> None:
+    """A cell that is merged over several rows, as a patient's id often is, holds for each of them."""
+    limits.check(sum(abs(last[0] - first[0]) for first, last in merges), limits.SHEET_CELLS, "merged cells")
+    for (top, left), (bottom, _) in merges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left] = rows[top][left]
 
 
 def _text(cell: Any) -> str:

@@ -26,7 +26,27 @@ def test_reads_what_pythons_csv_writes(rows, separator, quoting):
     assert grid.lines.tolist() == lines
 
 
-PIECES = ["\n", "\n1,", ",", ",", ";", '"', " ", "1", "2.5", "<", "mg", "-", "#", "2026-01-03", "8:30", "é", "\0", "e9", "."]
+PIECES = [
+    "\n",
+    "\n1,",
+    ",",
+    ",",
+    ";",
+    '"',
+    " ",
+    "1",
+    "2.5",
+    "<",
+    "mg",
+    "-",
+    "#",
+    "2026-01-03",
+    "8:30",
+    "é",
+    "\0",
+    "e9",
+    ".",
+]
 
 
 @settings(derandomize=True, deadline=None, max_examples=400)

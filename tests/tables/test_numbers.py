@@ -29,7 +29,28 @@ def test_numbers(cells, expected):
 
 @pytest.mark.parametrize(
     "cell",
-    ["about 3", "3-4", "5/1", "1 2", "1,2,3", "1.2.3", "inf", "1e999", "#DIV/0!", ">10", "<10", "(3)", "3-", "10²", "F", "0x10", "3 bananas", "2026-05-01", "1e", "1.5*"],
+    [
+        "about 3",
+        "3-4",
+        "5/1",
+        "1 2",
+        "1,2,3",
+        "1.2.3",
+        "inf",
+        "1e999",
+        "#DIV/0!",
+        ">10",
+        "<10",
+        "(3)",
+        "3-",
+        "10²",
+        "F",
+        "0x10",
+        "3 bananas",
+        "2026-05-01",
+        "1e",
+        "1.5*",
+    ],
 )
 def test_what_is_not_surely_a_number_is_refused(cell):
     with pytest.raises(DataError, match=re.escape(f"row 3, column X: “{cell}”")):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from farm.engine.errors import DataError
-from farm.tables import limits
+from farm.tables import column, limits
 from farm.tables.reader import read_grid
 from tests.tables.reading import contents, read, values
 
@@ -88,7 +88,10 @@ REFUSED = [
     ("ID,DV\n1,2\n\n,3\n", "row 4, column ID: the id is missing"),
     ("ID,DV\n1.23457E+11,2\n", "row 2, column ID: a spreadsheet has shortened the id"),
     ("ID,DV\nab1,2\nAB1,3\n", "row 3, column ID: “AB1” and “ab1” differ only in letter case"),
-    ("ID,SITE,DV\n1,a,2\n2,b,2\n1,b,3\n", "row 4, column SITE: the ID “1” is under two sites: “b” here and “a” in row 2"),
+    (
+        "ID,SITE,DV\n1,a,2\n2,b,2\n1,b,3\n",
+        "row 4, column SITE: the ID “1” is under two sites: “b” here and “a” in row 2",
+    ),
     ("ID,SITE,DV\n1,a,2\n2,,2\n", "row 3, column SITE: the patient “2” has no site"),
     ("ID,DV\n1,2\n1,2,5\n1,3\n", "row 3: it has 3 cells, but the header has 2"),
     ("ID,DV\n1,2,5\n1,3,5\n", "row 2: it has 3 cells, but the header has 2"),
@@ -147,18 +150,26 @@ def test_an_empty_site_column_is_no_sites():
 
 def test_a_header_is_found_without_expected_names():
     grid = read_grid("Laboratory export\n\nPatient no;Date of level;Level, ng/mL\nA 1;3.1.2026;3,5\n".encode("cp1252"))
-    assert [(one.name, one.unit) for one in grid.headings] == [("PATIENT_NO", ""), ("DATE_OF_LEVEL", ""), ("LEVEL", "ng/mL")]
+    assert [(one.name, one.unit) for one in grid.headings] == [
+        ("PATIENT_NO", ""),
+        ("DATE_OF_LEVEL", ""),
+        ("LEVEL", "ng/mL"),
+    ]
     assert grid.row(0) == ["A 1", "3.1.2026", "3,5"]
 
 
-@pytest.mark.parametrize(("limit", "what"), [("FILE_BYTES", "bytes"), ("ROWS", "rows"), ("COLUMNS", "columns"), ("TEXT_CELLS", "cells")])
+@pytest.mark.parametrize(
+    ("limit", "what"), [("FILE_BYTES", "bytes"), ("ROWS", "rows"), ("COLUMNS", "columns"), ("TEXT_CELLS", "cells")]
+)
 def test_limits(monkeypatch, limit, what):
     monkeypatch.setattr(limits, limit, 2)
     with pytest.raises(DataError, match=f"more than the 2 {what}"):
         read(CLEAN)
 
 
-def test_a_file_of_many_blocks(monkeypatch):
+@pytest.mark.parametrize("sample_rows", [50, 20_000])
+def test_a_file_of_many_blocks(monkeypatch, sample_rows):
+    monkeypatch.setattr(column, "SAMPLE_ROWS", sample_rows)
     monkeypatch.setattr(limits, "ROW_BYTES", 256)
     rows = [f"p{row % 97},{row}" + (',"x\ny"' if row % 50 else "") for row in range(2000)]
     table = read("ID,DV,NOTE\n" + "\n".join(rows))

@@ -45,6 +45,11 @@ def test_an_untidy_workbook():
     assert table.data.lines.tolist() == [4, 6, 7, 8]
 
 
+def test_a_merged_id_holds_for_each_of_its_rows():
+    content = workbook(lambda book: book["Levels"].merge_cells("A2:A3"), Levels=[*LEVELS, [None, 3], [2, 4]])
+    assert contents(read(content)) == {"ID": ["1", "1", "2"], "DV": [2.5, 3, 4]}
+
+
 def test_clock_times_and_durations():
     rows = [["ID", "TIME", "DV"], [1, time(8, 30), 1], [1, timedelta(hours=36, minutes=15), 1]]
     assert values(read(workbook(Levels=rows)), "TIME") == [8.5, 36.25]
