@@ -23,7 +23,7 @@ MAX_GRID = 1024
 
 @dataclass(frozen=True)
 class Expected:
-    """`minus2ll` is given the fixed and site effects. `missed` has the count and two moments of those levels' errors."""
+    """`minus2ll` is given the fixed and site effects. `missed` is what `relearn` takes."""
 
     sums: Sums
     minus2ll: float
@@ -91,7 +91,8 @@ class Hidden:
             sums: tuple[Floats, Floats, Floats] = quadrature.integrate(*inputs, start, stop)
             return sums
 
-        products, covariance, scalars = map(sum, zip(*in_threads(work, len(fitted), least=2000), strict=True))
+        parts = in_threads(work, len(fitted), least=2000)
+        products, covariance, scalars = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
         scalars[quadrature.WEIGHT] += constant
         return products, covariance, scalars
 
@@ -119,11 +120,12 @@ class Hidden:
         return Nodes(centre, axes, curvature, slope, counts, self.spacing, self.others, self.log_weights), constant
 
     def _grid_sizes(self, explained: Floats) -> Integers:
-        """9 SDs to each side, and more where levels are censored. Few levels may all mislead: then 4.5 of the prior's."""
+        """9 SDs to each side, more if levels are censored. A few levels may all mislead: then 4.5 of the prior's."""
         prior_reach = 4.5 / np.sqrt(np.maximum(1 - explained, 1e-12))
         own_reach = 9 * np.sqrt(self.counts / np.maximum(self.exact, 1))
         reach = np.where(self.exact < 4, np.maximum(prior_reach, 9), own_reach)
-        return np.clip(8 * np.ceil(reach / self.spacing / 4), 8, MAX_GRID).astype(np.int64)
+        sizes: Integers = np.clip(8 * np.ceil(reach / self.spacing / 4), 8, MAX_GRID).astype(np.int64)
+        return sizes
 
 
 def _cholesky(matrices: Floats) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 
 from farm.engine.compiled import kernel
 from farm.engine.loglinear.quadrature import lower_tail
+from farm.engine.loglinear.tiles import vectorised
 from farm.engine.values import Flags, Floats, Integers
 
 # A level's chances of missed doses and of a change are revised by this many later levels.
@@ -45,7 +46,7 @@ class Rules(NamedTuple):
 
 
 class Beliefs(NamedTuple):
-    """By patient and belief."""
+    """By belief; for many patients, by patient and belief."""
 
     weights: Floats
     means: Floats
@@ -62,7 +63,7 @@ def run(seen: Seen, rules: Rules, beliefs: Beliefs, before: Floats, causes: Floa
     kept, size = beliefs.means.shape[1:]
     branches, pushes, target = np.empty((6 * kept, 8)), np.empty((kept, size)), np.empty(6 * kept, dtype=np.int64)
     predicted, lag = np.empty((3, kept)), LAG if len(causes) else 0
-    old_means, old_covariances = np.empty((kept, size)), np.empty((kept, size, size))
+    old = Beliefs(np.empty(kept), np.empty((kept, size)), np.empty((kept, size, size)))
     tags, old_tags = np.zeros((kept, 2 * lag)), np.zeros((kept, 2 * lag))
     for patient in range(len(beliefs.weights)):
         weights, means, covariances = beliefs.weights[patient], beliefs.means[patient], beliefs.covariances[patient]
@@ -70,11 +71,11 @@ def run(seen: Seen, rules: Rules, beliefs: Beliefs, before: Floats, causes: Floa
         for level in range(first, seen.starts[patient + 1]):
             _predict(seen.rows[level], weights, means, covariances, alive, pushes, predicted)
             count = _branch(seen, level, level > first, rules, predicted, alive, branches)
-            _move(means, old_means)
-            _move(covariances, old_covariances)
+            _move(means, old.means)
+            _move(covariances, old.covariances)
             _move(tags, old_tags)
             alive = _assign(branches, count, weights, target)
-            _merge(branches[:count], target, rules.intercept, pushes, old_means, old_covariances, weights, means, covariances)  # fmt: skip
+            _merge(branches[:count], target, rules.intercept, pushes, old, Beliefs(weights, means, covariances))
             if lag:
                 for belief in range(kept):
                     for part in range(3):
@@ -184,19 +185,10 @@ def _assign(branches: Floats, count: int, weights: Floats, target: Integers) -> 
     return alive
 
 
-@kernel(fastmath={"contract"})
-def _merge(
-    branches: Floats,
-    target: Integers,
-    intercept: int,
-    pushes: Floats,
-    old_means: Floats,
-    old_covariances: Floats,
-    weights: Floats,
-    means: Floats,
-    covariances: Floats,
-) -> None:
+@vectorised
+def _merge(branches: Floats, target: Integers, intercept: int, pushes: Floats, old: Beliefs, new: Beliefs) -> None:
     """In two sweeps, since a covariance needs the merged mean."""
+    (_, old_means, old_covariances), (weights, means, covariances) = old, new
     size = means.shape[1]
     push, gap = np.empty(size), np.empty(size)
     for sweep in range(2):

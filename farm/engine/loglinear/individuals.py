@@ -31,5 +31,5 @@ def individuals(
     chosen, present = [model.effects.index(name) for name in names], pool.rows_by_patient > 0
     if present.all():
         return Individuals(data.ids, names, means[chosen].T, sds[chosen].T)
-    ids = [data.ids[patient] for patient in np.flatnonzero(present)]
+    ids = [data.ids[patient] for patient in np.flatnonzero(present).tolist()]
     return Individuals(ids, names, means[chosen].T[present], sds[chosen].T[present])

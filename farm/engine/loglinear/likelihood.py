@@ -115,13 +115,14 @@ class Evaluation:
         )
 
     def pulls(self, weights: Floats, site_effects: Floats) -> Floats:
-        """Z'V^-1 (W c - site) by slot, for a V without sites. The patient covariance takes it to the patient effects."""
+        """Z'V^-1 (W c - site) by slot, for a V without sites. The patient covariance takes it to their effects."""
         pulls: Floats = np.einsum("ajti,j->ati", self.weighted[:, : len(weights)], weights)
         pulls -= self.weighted[:, 0] * site_effects[self.sums.layout.site, None]
         return pulls
 
     def covariance_by_tile(self) -> Floats:
-        return np.stack([self.variances.patient(False), self.variances.patient(True)])[self.sums.layout.fresh * 1]
+        fresh = self.sums.layout.fresh[:, None, None]
+        return np.where(fresh, self.variances.patient(fresh=True), self.variances.patient(fresh=False))
 
     def patient_covariance(self) -> Floats:
         """G - G Z'V^-1 Z G by slot: of the patient effects given every level, over the residual variance."""
@@ -137,7 +138,7 @@ class Evaluation:
         by_tile = np.empty((len(layout.site), *sums.by_patient.shape[:2]))
         inputs = (sums.by_patient, sums.varying, factor, layout.fresh, self.weighted, by_tile)
         parts = in_threads(lambda *span: tiles.absorb(*inputs, *span), len(layout.site), least=TILES_FOR_A_THREAD)
-        return sum(part[0] for part in parts), sum(part[1] for part in parts), by_tile
+        return np.sum([part[0] for part in parts], axis=0), sum(part[1] for part in parts), by_tile
 
     def _spread(self, moments: Floats, shifts: Floats) -> Floats:
         columns, known, sites = self.weighted.shape[1], len(moments), self.sums.layout.site

@@ -53,7 +53,8 @@ def quantile(weights: Floats, means: Floats, variances: Floats, probability: flo
 
 
 @kernel
-def _outside(weights: Floats, means: Floats, covariances: Floats, x: float, half_width: float) -> float:
+def _outside(mixture: tuple[Floats, Floats, Floats, float], x: float) -> float:
+    weights, means, covariances, half_width = mixture
     chance = 0.0
     for part in range(len(weights)):
         if weights[part] > 0:
@@ -72,25 +73,26 @@ def likeliest_within(weights: Floats, means: Floats, covariances: Floats, half_w
     """
     found = np.zeros(len(means))
     for row in range(len(means)):
-        mixture = (weights[row], means[row], covariances[row])
+        mixture = (weights[row], means[row], covariances[row], half_width)
         best, least, reach = math.nan, math.inf, 0.0
         for part in range(means.shape[1]):
             x = -means[row, part, 0] / means[row, part, 1]
-            if weights[row, part] > 1e-3 and (chance := _outside(*mixture, x, half_width)) < least:
+            chance = _outside(mixture, x) if weights[row, part] > 1e-3 else math.inf
+            if chance < least:
                 own = covariances[row, part]
                 best, least = x, chance
                 reach = math.sqrt(own[0, 0] + x * (2 * own[0, 1] + x * own[1, 1])) / abs(means[row, part, 1])
         low, high = best - reach, best + reach
         left, right = high - GOLDEN * (high - low), low + GOLDEN * (high - low)
-        at_left, at_right = _outside(*mixture, left, half_width), _outside(*mixture, right, half_width)
+        at_left, at_right = _outside(mixture, left), _outside(mixture, right)
         for _ in range(28):
             if at_left < at_right:
                 high, right, at_right = right, left, at_left
                 left = high - GOLDEN * (high - low)
-                at_left = _outside(*mixture, left, half_width)
+                at_left = _outside(mixture, left)
             else:
                 low, left, at_left = left, right, at_right
                 right = low + GOLDEN * (high - low)
-                at_right = _outside(*mixture, right, half_width)
+                at_right = _outside(mixture, right)
         found[row] = left if at_left < least else best
     return found

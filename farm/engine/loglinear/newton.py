@@ -25,7 +25,7 @@ class Minimum:
 
 
 def minimise(objective: Objective, point: Floats, hessian: Floats | None = None) -> Minimum:
-    """`hessian` is a guess. Converged means no slope and no direction that curves down, as at a variance of 0 it may."""
+    """`hessian` is a guess. Converged means no slope and no direction that curves down, as one may at variance 0."""
     value, gradient = objective(point)
     if not len(point) or not np.isfinite(value):
         return Minimum(point, value, np.zeros((len(point), len(point))), bool(np.isfinite(value)))
@@ -36,7 +36,7 @@ def minimise(objective: Objective, point: Floats, hessian: Floats | None = None)
             break
         step, downward, positive = _directions(hessian, gradient)
         settled = -gradient @ step < TOLERANCE
-        found = None if settled else _search(objective, point, value, step, gradient @ step)
+        found = None if settled else _search(objective, point, value, step, float(gradient @ step))
         if found is None and fresh and downward is not None:
             found = _search(objective, point, value - ROUNDING, downward, 0.0)
         if found is None and fresh:

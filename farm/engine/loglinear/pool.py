@@ -44,7 +44,7 @@ class Sums:
 
     @property
     def count(self) -> int:
-        return round(self.gram[0, 0])
+        return int(self.gram[0, 0])
 
     @property
     def own(self) -> Floats:

@@ -59,7 +59,7 @@ class Population:
         return components(missed, self.residual, UNTAKEN_IN_DOSING)
 
     def intercept_variance(self, arrived: bool) -> float:
-        """While the model is in doubt, it is no less than the residual's: else a patient's levels would hardly count."""
+        """While the model is in doubt it is at least the residual's, or a patient's levels would hardly count."""
         variance = float(self.patient[0, 0])
         if arrived and self.arrival:
             return max(variance - (self.arrival.coefficient * self.arrival.sd) ** 2, self.doubt * self.residual)

@@ -71,7 +71,7 @@ class PatientPosterior:
     def readings(self) -> Sequence[Reading]:
         histories, (weights, means, variances) = self._histories, self._before.transpose(1, 0, 2)
         means, variances = means + histories.typical[:, None], variances + self._population.residual
-        expected = Levels(*map(np.ascontiguousarray, (weights, means, variances)), np.ones(len(means), dtype=np.bool_))
+        expected = Levels(weights.copy(), means, variances, np.ones(len(means), dtype=np.bool_))
         columns = [*map(expected.quantile, (0.5, 0.05, 0.95)), expected.below(histories.levels.column("DV"))]
         values = np.column_stack([*columns, self._causes]).tolist()
         return [Reading(line, *row) for line, row in zip(histories.levels.lines.tolist(), values, strict=True)]

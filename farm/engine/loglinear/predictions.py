@@ -37,7 +37,7 @@ def predict(model: LogLinear, data: Dataset) -> Predictions:
 
 
 def simulate(model: LogLinear, design: Dataset, rng: np.random.Generator) -> Dataset:
-    """New sites, patients and levels. Doses are missed as often as a fit has learned, and a censored row keeps its limit."""
+    """New sites, patients and levels. Doses are missed as often as a fit learned. A censored row keeps its limit."""
     population = Population.of(model)
     design = with_column(design, "DV")
     histories = Histories(population, design, certain=True)
@@ -52,7 +52,7 @@ def simulate(model: LogLinear, design: Dataset, rng: np.random.Generator) -> Dat
     drawn, limit = _in_source_order(histories, np.exp(level)), design.columns["DV"]
     censored = rows.flag(design, "CENS") & (drawn < limit)
     columns = {**design.columns, "DV": np.where(censored, limit, drawn)}
-    return replace(design, columns=columns | ({"CENS": censored * 1.0} if "CENS" in columns else {}))
+    return replace(design, columns=columns | ({"CENS": censored.astype(np.float64)} if "CENS" in columns else {}))
 
 
 def _draw_effects(histories: Histories, rng: np.random.Generator) -> Floats:

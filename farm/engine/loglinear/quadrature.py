@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from farm.engine.compiled import kernel
-from farm.engine.loglinear.tiles import VECTORISED
+from farm.engine.loglinear.tiles import inlined, vectorised
 from farm.engine.values import Flags, Floats, Integers
 
 ROOT_TAU = math.sqrt(2 * math.pi)
@@ -49,14 +49,14 @@ class Nodes(NamedTuple):
 class Totals(NamedTuple):
     """For v = y* (or the residual, where asked) and U the watched columns.
 
-    By slot: E U'v and Cov U'v, or only the latter's first row where the sum `covariance` is all that is needed.
+    By slot: E U'v, and the upper triangle of Cov U'v. Each is filled for as many rows as it has.
     """
 
     means: Floats
     covariances: Floats
 
 
-@kernel(fastmath=VECTORISED, inline="always")
+@inlined
 def _exp(x: float) -> float:
     """exp(x) for x <= 0, to 1e-10 above -30 and never below 1e-150. Unlike the library's, it is vectorised."""
     x = max(x, -345.0) / 256
@@ -66,7 +66,7 @@ def _exp(x: float) -> float:
     return x
 
 
-@kernel(fastmath=VECTORISED)
+@vectorised
 def integrate(
     levels: Levels,
     nodes: Nodes,
@@ -130,7 +130,7 @@ def integrate(
     return products, covariance, scalars
 
 
-@kernel(fastmath=VECTORISED, inline="always")
+@inlined
 def _place(nodes: Nodes, slot: int, point: Floats, work: Floats, first_effect: int) -> float:
     """Write each node's effects and prior weight. Gives the logarithm of the factor taken out of the weights."""
     centre, axes, curvature, slope, counts, spacing, others, log_weights = nodes
@@ -160,7 +160,7 @@ def _place(nodes: Nodes, slot: int, point: Floats, work: Floats, first_effect: i
     return highest
 
 
-@kernel(fastmath=VECTORISED, inline="always")
+@inlined
 def _seen(level: float, doubtful: bool, components: Floats, work: Floats, count: int) -> float:
     """Weigh each node by a measured level, and write the mean and variance of y* - mean. Gives the total weight."""
     variance, drop1, variance1, drop2, variance2 = (
@@ -229,7 +229,7 @@ def _below(limit: float, doubtful: bool, components: Floats, work: Floats, count
     return total
 
 
-@kernel(fastmath=VECTORISED, inline="always")
+@inlined
 def _add_level(matrix: Floats, row: int, watched: Integers, keep: float, work: Floats, first: int, count: int) -> None:
     for node in range(count):
         work[VALUE, node] += keep * work[MEAN, node]
@@ -245,7 +245,7 @@ def _add_level(matrix: Floats, row: int, watched: Integers, keep: float, work: F
                 work[pair, node] += term * work[VARIANCE, node]
 
 
-@kernel(fastmath=VECTORISED, inline="always")
+@inlined
 def _add_covariance(
     work: Floats,
     count: int,

@@ -111,8 +111,9 @@ class Report:
         totals = totals - totals[0] * variances.site * evaluation.sites.totals[layout.site].T[..., None]
         arrived = totals.reshape(columns, -1)[:, layout.slot[titration.first.patients]]
         pull = np.einsum("jn,kn->jk", arrived, titration.first.covariates) / variances.residual
-        moves: Floats = solved.weights[-2] * evaluation.solved.covariance @ pull @ titration.habits.root
-        return moves @ moves.T
+        moves = solved.weights[-2] * evaluation.solved.covariance @ pull @ titration.habits.root
+        added: Floats = moves @ moves.T
+        return added
 
     def _variance_values(self, point: Floats) -> dict[str, float]:
         structure, listed = self.problem.structure, self.model.random.patient

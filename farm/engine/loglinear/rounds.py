@@ -109,7 +109,7 @@ class Rounds:
         solved = replace(solved, weights=state.weights, penalty=plain.solved.penalty)
         # Laplace's approximation for the sites and, under REML, the fixed effects.
         minus2ll += sites.log_det + problem.restricted * (solved.log_volume + solved.penalty)
-        minus2ll += state.sites @ state.sites / (variances.site * variances.residual) if variances.site else 0.0
+        minus2ll += float(state.sites @ state.sites) / (variances.site * variances.residual) if variances.site else 0.0
         hessian, drift = self._lost_information(state, plain.minimum.hessian, solved.covariance)
         solved = replace(solved, covariance=solved.covariance + drift)
         minimum = replace(plain.minimum, hessian=hessian, converged=minimum.converged and bool(np.isfinite(minus2ll)))

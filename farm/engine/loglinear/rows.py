@@ -73,7 +73,7 @@ def time_order(data: Dataset) -> Integers:
 
 def group_order(codes: Integers, count: int) -> Integers:
     """A stable argsort of codes below `count`, in linear time."""
-    order: Integers = _counting_sort(np.require(codes, np.int64, "CW"), count)
+    order: Integers = _counting_sort(np.require(codes, np.int64, ["C", "W"]), count)
     return order
 
 

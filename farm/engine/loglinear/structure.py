@@ -47,7 +47,7 @@ class Structure:
         entries = [(a, b) for at, b in enumerate(order) for a in order[at:] if a == b or {a, b} in pairs]
         self.places = [(self.effects.index(a), self.effects.index(b)) for a, b in entries]
         self.has_site = bool(model.random.site.variances)
-        # Where every pair may covary, centring changes no model and helps the search. Elsewhere it would move the zeros.
+        # Where every pair may covary, centring helps the search. Elsewhere it would move the zeros.
         basis = np.eye(size) if len(entries) == size * (size + 1) // 2 else centre
         squares = np.diag(basis.T @ sums.gram[np.ix_(sums.varying, sums.varying)] @ basis) / sums.count
         self.basis = basis / np.sqrt(np.where(squares > 1e-24 * centres**2, squares, 1.0))

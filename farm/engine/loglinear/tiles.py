@@ -5,14 +5,24 @@ all did not, and is padded with zeros, which add nothing. So every inner loop is
 """
 
 import math
+from typing import cast
 
 import numpy as np
 
-from farm.engine.compiled import kernel
+from farm.engine.compiled import Function, kernel
 from farm.engine.values import Flags, Floats, Integers
 
 WIDTH = 128
-VECTORISED = {"reassoc", "contract", "nsz", "arcp"}
+# Sums may be reordered, which lets loops be vectorised. NaN and infinity keep their meaning.
+REORDERED = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def vectorised(function: Function) -> Function:
+    return cast(Function, kernel(function, fastmath=REORDERED))
+
+
+def inlined(function: Function) -> Function:
+    return cast(Function, kernel(function, fastmath=REORDERED, inline="always"))
 
 
 @kernel
@@ -21,7 +31,7 @@ def add_by_slot(left: Floats, right: Floats, slots: Integers, sums: Floats) -> N
         sums[np.uint64(slots[row])] += left[row] * right[row]
 
 
-@kernel(fastmath=VECTORISED)
+@vectorised
 def gram(matrix: Floats, start: int, stop: int) -> Floats:
     """The products of the matrix's rows with each other, over some of its columns."""
     size = len(matrix)
@@ -38,7 +48,7 @@ def gram(matrix: Floats, start: int, stop: int) -> Floats:
     return products
 
 
-@kernel(fastmath=VECTORISED)
+@vectorised
 def absorb(
     sums: Floats,
     varying: Integers,
@@ -75,7 +85,7 @@ def absorb(
     return explained, log_det
 
 
-@kernel(fastmath=VECTORISED)
+@vectorised
 def _project(own: Floats, varying: Integers, direction: Floats, along: Floats, pivot: Floats) -> float:
     """along = l'Z'V^-1 W and pivot = 1 / (1 + l'Z'V^-1 Z l), for the direction l. Gives the rise in ln det V."""
     along[:] = 0.0
@@ -100,7 +110,7 @@ def _project(own: Floats, varying: Integers, direction: Floats, along: Floats, p
     return log_det
 
 
-@kernel(fastmath=VECTORISED)
+@vectorised
 def _update(own: Floats, varying: Integers, along: Floats, pivot: Floats, gain: Floats, explained: Floats) -> None:
     for j in range(len(along)):
         for i in range(WIDTH):
@@ -117,7 +127,7 @@ def _update(own: Floats, varying: Integers, along: Floats, pivot: Floats, gain: 
                 own[a, j, i] -= along[column, i] * gain[j, i]
 
 
-@kernel(fastmath=VECTORISED)
+@vectorised
 def spread(weighted: Floats, moments: Floats, by_site: Floats, sites: Integers, start: int, stop: int) -> Floats:
     """The sum over patients of F Q F', for F = Z'V^-1 W.
 
