@@ -138,4 +138,29 @@ class Compartmental(Model):
         return self
 
 
+def with_values(model: Compartmental, values: dict[str, PerClass]) -> Compartmental:
+    """The model with other values at some paths. Nothing is validated."""
+
+    def updated(prefix: str, given: dict[str, PerClass]) -> dict[str, PerClass]:
+        return {name: values.get(f"{prefix}.{name}", value) for name, value in given.items()}
+
+    fixed = {
+        name: given.model_copy(update={"value": values.get(f"fixed.{name}", given.value)})
+        for name, given in model.fixed.items()
+    }
+    levels = {
+        level: effects.model_copy(
+            update={key: updated(f"{key}.{level}", getattr(effects, key)) for key in ("variances", "covariances")}
+        )
+        for level, effects in model.levels.items()
+    }
+    parts = {
+        "fixed": fixed,
+        "random": model.random.model_copy(update=levels),
+        "residual": model.residual.model_copy(update=updated("residual", model.residual.parts)),
+        "mixture": values.get("mixture", model.mixture),
+    }
+    return model.model_copy(update=parts)
+
+
 MODEL = Compartmental

@@ -1,0 +1,201 @@
+"""Fits a compartmental model: screen, explore, search, test and report."""
+
+import math
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from farm.engine.compartmental import screening, summary
+from farm.engine.compartmental.diagnostics import Examined, examine, usable
+from farm.engine.compartmental.events import Events, read_events
+from farm.engine.compartmental.likelihood import Likelihood, Point
+from farm.engine.compartmental.marginal import Integrator
+from farm.engine.compartmental.model import Compartmental
+from farm.engine.compartmental.optimum import Optimum, optimise
+from farm.engine.compartmental.population import populations
+from farm.engine.compartmental.priors import published
+from farm.engine.compartmental.space import Space
+from farm.engine.compartmental.starts import explore
+from farm.engine.compartmental.table import refuse
+from farm.engine.dataset import Dataset
+from farm.engine.errors import DataError
+from farm.engine.interface import Progress, silent
+from farm.engine.results import Fit, Individuals
+from farm.engine.values import Flags, Floats
+
+SCREENINGS = 4
+
+
+@dataclass
+class Gauge:
+    """Reports progress, which never goes back."""
+
+    progress: Progress
+    share: float = 0.0
+
+    def reach(self, share: float, stage: str) -> None:
+        self.share = max(self.share, share)
+        self.progress(self.share, stage)
+
+    def exploring(self, point: Point, promise: float) -> None:
+        self.reach(self.share + 0.03 * (0.3 - self.share), "looking for a good start")
+
+    def searching(self, point: Point, promise: float) -> None:
+        """The promised gain falls from about 1e4 to 1e-4."""
+        done = min(max((4 - math.log10(promise + 1e-9)) / 8, 0), 1)
+        self.reach(0.3 + 0.5 * done, f"searching, -2 log-likelihood {point.minus2ll:.2f}")
+
+    def testing(self) -> None:
+        self.reach(0.8, "standard errors")
+
+
+@dataclass(frozen=True)
+class Solution:
+    likelihood: Likelihood
+    optimum: Optimum
+    examined: Examined
+
+
+def fit(model: Compartmental, data: Dataset, progress: Progress = silent, start: Compartmental | None = None) -> Fit:
+    began, gauge = perf_counter(), Gauge(progress)
+    gauge.reach(0.0, "reading the events")
+    prior = published(model)
+    events = read_events(prior, data)
+    observed = _checked(events)
+    screened = model.safeguards and model.method != "none"
+    suspects = screening.suspect_sites(_integrator(events, observed)) if screened else []
+    if suspects and data.site is not None:
+        observed &= ~np.isin(data.site[events.table.source], suspects)
+    space, offered = Space(prior, events), int(observed.sum())
+    warm = start or (model if model.fitted else None)
+    solution = _solve(space, _integrator(events, observed), _warm_start(space, warm), gauge)
+    for _ in range(SCREENINGS if screened else 0):
+        far = screening.outlying(solution.likelihood.integrator, observed, solution.examined.residuals.left_out)
+        if not far.any() or far.sum() == observed.sum():
+            break
+        observed &= ~far
+        solution = _solve(space, _integrator(events, observed), solution.optimum.point.x, gauge)
+    notes = _notes(model, events, solution, offered - int(observed.sum()))
+    result = _report(model, solution, [data.sites[index] for index in suspects], notes, began)
+    gauge.reach(1.0, "done")
+    return result
+
+
+def _checked(events: Events) -> Flags:
+    """The rows to fit."""
+    observed, table = usable(events), events.table
+    events.data.column("DV")
+    if not observed.any():
+        raise DataError("the table has no level that follows a dose")
+    for population in populations(events.model):
+        population.typical(events)
+    if events.model.method == "fo":
+        cause = "the method fo cannot use a censored level: use focei, laplace or mcpem"
+        refuse(events.data, observed & (table.column("CENS") == 1), "CENS", cause, table.source)
+    return observed
+
+
+def _integrator(events: Events, observed: Flags) -> Integrator:
+    return Integrator(events, events.fitted_cohort(observed), events.model.method)
+
+
+def _warm_start(space: Space, start: Compartmental | None) -> Floats | None:
+    """A standard deviation that ended at zero starts a little above, since it could not leave by its gradient."""
+    if not isinstance(start, Compartmental) or (start.fitted and not start.fitted.converged):
+        return None
+    x = space.locate(start)
+    return np.where(space.deviations & (x == 0), 0.2, x)
+
+
+def _solve(space: Space, integrator: Integrator, warm: Floats | None, gauge: Gauge) -> Solution:
+    likelihood, given = Likelihood(space, integrator), space.locate(space.model)
+    point = None if warm is None else likelihood.at(warm, thorough=True)
+    if point is None or point.value == np.inf:
+        point = likelihood.at(explore(likelihood, given, gauge.exploring) if len(given) else given, thorough=True)
+    if point.value == np.inf:
+        point = likelihood.at(given, thorough=True)
+    if point.value == np.inf:
+        raise _uncomputable(integrator, point)
+    if likelihood.site_places:
+        likelihood.measure_sites(point)
+        point = likelihood.at(point.x, point)
+    optimum = optimise(likelihood, point, gauge.searching, gauge.testing)
+    point, classes = optimum.point, space.populations(optimum.point.x[None])
+    modes = point.modes
+    if integrator.method == "fo":
+        integrator, modes = integrator.by("focei"), integrator.no_modes()
+        for population, z in zip(classes, modes, strict=True):
+            integrator.marginals(population, point.shifts[None], z, thorough=True)
+    return Solution(
+        likelihood, optimum, examine(integrator, classes, point.shifts, modes, point.classes.argmax(axis=1))
+    )
+
+
+def _uncomputable(integrator: Integrator, point: Point) -> DataError:
+    failed = integrator.cohort.patients["row"][~np.isfinite(point.modes).all(axis=(0, 2))]
+    events = integrator.events
+    row = int(events.data.lines[events.table.source[failed[0]]]) if len(failed) else None
+    return DataError(
+        "the likelihood cannot be computed at the model's values: check them, and the data's units", row=row
+    )
+
+
+def _notes(model: Compartmental, events: Events, solution: Solution, outliers: int) -> list[str]:
+    without = int(events.table.patient[-1]) + 1 - len(events.cohort(usable(events)).patients)
+    counts = {
+        "Empty levels, left out": (events.sampled & ~events.measured).sum(),
+        "Levels before any dose, which this residual cannot explain, left out": (
+            events.measured & ~usable(events)
+        ).sum(),
+        "Patients without a level, left out": without,
+        "Levels far from the patient's others, left out": outliers,
+    }
+    notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
+    notes += [
+        f"Where {name} began empty, the patient's first value stands for the earlier rows."
+        for name in events.backfilled
+    ]
+    if model.fitted and model.method != "none" and solution.likelihood.priors.present.any():
+        notes.append(
+            "The model had been fitted before. Its prior is the values it was first given, not those estimates."
+        )
+    if not solution.optimum.converged:
+        notes.append("The search did not reach an optimum. These values must not be used for dosing.")
+    return notes
+
+
+def _report(model: Compartmental, solution: Solution, suspects: list[str], notes: list[str], began: float) -> Fit:
+    likelihood, optimum, examined = solution.likelihood, solution.optimum, solution.examined
+    space, cohort, events, point = (
+        likelihood.space,
+        likelihood.integrator.cohort,
+        likelihood.integrator.events,
+        optimum.point,
+    )
+    codes = events.data.patient[events.table.source[cohort.patients["row"]]]
+    order = np.argsort(codes)
+    individuals = Individuals(
+        ids=[events.data.ids[code] for code in codes[order].tolist()],
+        names=model.random.patient.names,
+        modes=examined.modes[order],
+        sds=examined.sds[order],
+        class_probabilities=point.classes[order] if len(model.mixture) > 1 else None,
+    )
+    promise = optimum.promise if optimum.promise < np.inf else None
+    return Fit(
+        model=model if model.method == "none" else summary.fitted_model(likelihood, optimum),
+        converged=optimum.converged,
+        patients=len(cohort.patients),
+        observations=len(cohort.levels),
+        minus2ll=point.minus2ll,
+        estimates=summary.estimates(space, optimum),
+        individuals=individuals,
+        optimiser={"method": model.method, "evaluations": likelihood.evaluations, "remaining_gain": promise},
+        sites=summary.site_estimates(likelihood, optimum),
+        on_boundary=summary.on_boundary(space, optimum),
+        suspect_sites=suspects,
+        notes=notes,
+        details=summary.details(model, space.populations(point.x[None]), examined, point.classes.argmax(axis=1)),
+        fit_seconds=perf_counter() - began,
+    )

@@ -1,0 +1,161 @@
+"""Searches to the optimum, and then tests it: a fit counts as failed until it passes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.engine.compartmental.likelihood import Likelihood, Point
+from farm.engine.compartmental.search import Curvature, descend, measure, unbound
+from farm.engine.compartmental.space import Space
+from farm.engine.errors import NotIdentifiable
+from farm.engine.values import Flags, Floats
+
+ROUNDS = 8
+# Gains in -2 ln likelihood. A gain of 0.0025 is a twentieth of a standard error.
+NEGLIGIBLE = 2.5e-3
+ROUGH = 0.1
+# The curvature at which a standard error spans a factor of e^15.
+FLAT = 1e-2
+
+Watch = Callable[[Point, float], None]
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """`interior` marks the coordinates off their boundaries, and `covariance` is zero for the others."""
+
+    point: Point
+    converged: bool
+    interior: Flags
+    covariance: Floats
+    curvature: Curvature | None
+    promise: float
+
+
+def optimise(likelihood: Likelihood, point: Point, watch: Watch, testing: Callable[[], None]) -> Optimum:
+    size, hessian, promise = len(point.x), None, np.inf
+    for attempt in range(ROUNDS):
+        point = _on_boundary(likelihood, _settled(likelihood, point, watch, hessian, attempt < ROUNDS - 2))
+        testing()
+        interior = _interior(likelihood, point)
+        curvature = measure(likelihood, point)
+        promise = _promise(curvature.hessian, point, interior)
+        rough = promise > NEGLIGIBLE or "LAG" in likelihood.space.model.parameters
+        if rough:
+            spacing = np.minimum(0.2, np.sqrt(2 / np.maximum(point.curvature.diagonal(), 1e-9)))
+            curvature = measure(likelihood, point, spacing)
+        if not np.isfinite(curvature.hessian).all():
+            break
+        hessian = curvature.hessian
+        better = _off_boundary(likelihood, point, hessian, interior)
+        if better is None and promise > NEGLIGIBLE:
+            better = _probed(likelihood, point, hessian, interior, ROUGH if attempt else NEGLIGIBLE)
+        if better is None:
+            _check_identified(likelihood, point, hessian, interior)
+            return Optimum(point, True, interior, _covariance(hessian, point, interior), curvature, promise)
+        point = better
+    return Optimum(point, False, np.ones(size, np.bool_), np.zeros((size, size)), None, promise)
+
+
+def _settled(likelihood: Likelihood, point: Point, watch: Watch, hessian: Floats | None, thorough: bool) -> Point:
+    """Search until neither a patient's other modes nor the sites' information, measured anew, change the result."""
+    for _ in range(4):
+        before = point
+        point = descend(likelihood, point, np.ones(len(point.x), np.bool_), watch, hessian)
+        if not thorough:
+            break
+        moved = before.value - point.value > 0.01
+        if likelihood.site_places and moved:
+            likelihood.measure_sites(point)
+        again = likelihood.at(point.x, point, thorough=True)
+        if again.value == np.inf:
+            break
+        same, point = abs(again.value - point.value) < 1e-6, again
+        if same:
+            break
+    return point
+
+
+def _on_boundary(likelihood: Likelihood, point: Point) -> Point:
+    """Try each standard deviation that is near zero at exactly zero."""
+    near = (np.abs(point.x) < 0.1) | (point.x**2 * point.curvature.diagonal() < 1)
+    for axis in np.flatnonzero(likelihood.space.deviations & near & (point.x != 0) & ~likelihood.priors.present):
+        trial = likelihood.at(np.where(np.arange(len(point.x)) == axis, 0.0, point.x), point)
+        point = trial if trial.value < point.value + NEGLIGIBLE else point
+    return point
+
+
+def _interior(likelihood: Likelihood, point: Point) -> Flags:
+    """A correlation is on its boundary at 1 or -1, and has no meaning beside a variance of zero."""
+    space, x = likelihood.space, point.x
+    zero = space.deviations & (x == 0)
+    perfect = space.of_kind("angle") & (np.abs(np.cos(x)) < 0.03)
+    return unbound(likelihood, point) & ~zero & ~perfect & ~space.angles_beside(zero | perfect)
+
+
+def _promise(hessian: Floats, point: Point, interior: Flags) -> float:
+    """What a Newton step would gain; infinite unless the Hessian is positive."""
+    if not np.isfinite(hessian).all():
+        return np.inf
+    values, vectors = np.linalg.eigh(hessian[np.ix_(interior, interior)])
+    return float(np.sum((point.gradient[interior] @ vectors) ** 2 / values) / 2) if (values > 0).all() else np.inf
+
+
+def _off_boundary(likelihood: Likelihood, point: Point, hessian: Floats, interior: Flags) -> Point | None:
+    """Zero is always a stationary point of a standard deviation. It is the optimum only if the objective curves up."""
+    axes = np.flatnonzero(~interior & unbound(likelihood, point) & (hessian.diagonal() < 0))
+    steps = [length * np.eye(len(point.x))[axis] for axis in axes for length in (1.0, 0.3, 0.1)]
+    return _best_of(likelihood, point, steps, NEGLIGIBLE)
+
+
+def _probed(likelihood: Likelihood, point: Point, hessian: Floats, interior: Flags, gain: float) -> Point | None:
+    """Where the objective has corners, as with a lag, its gradient never vanishes: look around instead."""
+    values, vectors = np.linalg.eigh(hessian[np.ix_(interior, interior)])
+    values = np.maximum(np.abs(values), 2.0)
+    axes = (vectors * np.sqrt(2 / values)).T
+    newton = -vectors @ (point.gradient[interior] @ vectors / values)
+    steps = np.zeros((4 * len(axes) + 2, len(point.x)))
+    steps[:, interior] = [newton, 0.3 * newton, *(length * axis for axis in axes for length in (1, -1, 0.3, -0.3))]
+    return _best_of(likelihood, point, list(steps), gain)
+
+
+def _best_of(likelihood: Likelihood, point: Point, steps: list[Floats], gain: float) -> Point | None:
+    trials = (
+        likelihood.at(np.clip(point.x + step, likelihood.space.lower, likelihood.space.upper), point) for step in steps
+    )
+    best = min(trials, key=lambda trial: trial.value, default=point)
+    return best if best.value < point.value - gain else None
+
+
+def _covariance(hessian: Floats, point: Point, interior: Flags) -> Floats:
+    """The inverse of the observed information; of the scores' estimate of it where a rough objective has none."""
+    inside, covariance = np.ix_(interior, interior), np.zeros_like(hessian)
+    positive = (np.linalg.eigvalsh(hessian[inside]) > 0).all()
+    covariance[inside] = 2 * np.linalg.inv((hessian if positive else point.curvature)[inside])
+    return covariance
+
+
+def _check_identified(likelihood: Likelihood, point: Point, hessian: Floats, interior: Flags) -> None:
+    """Along a direction that the data cannot tell, every patient's score vanishes, and so does the curvature."""
+    inside = np.ix_(interior, interior)
+    hessian, scores = hessian[inside], point.curvature[inside]
+    lost = np.abs(hessian.diagonal()) < FLAT
+    scale = np.sqrt(np.maximum(np.abs(hessian.diagonal()), FLAT))
+    values, vectors = np.linalg.eigh(scores / np.outer(scale, scale))
+    silent = vectors[:, values < 1e-7]
+    values, vectors = np.linalg.eigh(silent.T @ (hessian / np.outer(scale, scale)) @ silent)
+    lost |= np.sum((silent @ vectors[:, values < 1e-2]) ** 2, axis=1) > 0.01
+    values, vectors = np.linalg.eigh(hessian)
+    lost |= np.sum(vectors[:, np.abs(values) < FLAT] ** 2, axis=1) > 0.05
+    if lost.any():
+        raise NotIdentifiable(_message(likelihood.space, np.flatnonzero(interior)[lost].tolist()))
+
+
+def _message(space: Space, axes: list[int]) -> str:
+    names = [space.free[axis].name for axis in axes]
+    if len(names) == 1:
+        return f"the data cannot tell {names[0]}: hold it, give it a prior or leave it out"
+    return (
+        f"the data cannot tell {', '.join(names[:-1])} and {names[-1]} apart: hold one, give it a prior or leave it out"
+    )
