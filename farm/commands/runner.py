@@ -1,5 +1,6 @@
 """Parses a command's words, runs it, and turns what goes wrong into a message and an exit status."""
 
+import atexit
 import gc
 import math
 import os
@@ -25,6 +26,7 @@ def run_command(words: list[str]) -> int:
         return int(stop.code or 0)
     # Imports and results make many objects and next to no cycles: the default spends a tenth of a run collecting.
     gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     try:
         status: int = import_module(f"farm.commands.{name}").main(**vars(options))
     except Refusal as refusal:

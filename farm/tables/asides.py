@@ -10,6 +10,7 @@ from farm.tables.column import Column
 from farm.tables.grid import Grid, empty_rows, naming_rows
 
 TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|mean|average|median)[:.]?$"
+SPREADSHEET_ERROR = r"^#(N/A|NV|[A-Z/0]+[!?])$"
 FOOTNOTE = r"^```|^\*|:\s|\S\s+\S+\s+\S|^\(?\d+ (rows?|records?)"
 
 
@@ -38,7 +39,7 @@ def _comments(first: Column) -> Flags:
     """As in NONMEM: a row that starts with #, or with C in a first column that is named C. But ids may be #1, #2."""
     if first.heading.name == "C":
         return first.rows_matching("^[Cc#]")
-    marked = first.rows_matching("^#")
+    marked = first.rows_matching("^#") & ~first.rows_matching(SPREADSHEET_ERROR)
     return first.rows_matching(r"^#(\s|$)") if marked.any() and first.rows_matching("^#|^$").all() else marked
 
 

@@ -189,8 +189,8 @@ def _check_widths(table: Any, widths: Integers, lines: Integers, header: Header,
     if header.separator == "," and not filled(table.column(named - 1))[data].all():
         # Where the last cell may be empty, an unquoted decimal comma leaves only a separator too many.
         shifted |= long & (widths > usual)
-    if header.separator == " ":
-        shifted |= short & matching(table.column(1 if width > 1 else 0), r"^[-<\d.]")
+    if header.separator == " " and short.any():
+        shifted |= short & np.any([matching(cells, r"^[-<\d.]") for cells in table.columns], axis=0)
     if shifted.any():
         row = int(shifted.argmax())
         fix = "write . for an empty cell" if short[row] else f"put a cell that holds “{header.separator}” in quotes"

@@ -89,6 +89,8 @@ def interpret(grid: Grid, required: Collection[str], optional: Collection[str], 
         notes.append("TIME was read as dates or clock times, and is counted in hours.")
     elif "TIME" in values:
         check_not_serial(columns["TIME"], values["TIME"])
+    if not timed and "DATE" not in columns and any(heading.name == "DATE" for heading in grid.headings):
+        notes.append("DATE was not read. To count time by it, name it TIME, or give TIME as clock times such as 8:30.")
     if units:
         named = ", ".join(f"{name} in {unit}" for name, unit in units.items())
         notes.append(f"The file has {named}. The model must be in the same units.")

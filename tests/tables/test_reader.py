@@ -98,6 +98,8 @@ REFUSED = [
     ("ID,DV,NOTE\n1,2,\n1,2,5,\n1,3,\n", "row 3: it has 4 cells, but the header has 3"),
     ("ID DOSE DV\n1 100 2\n1 2\n1 100 3\n", "row 3: it has 2 cells, but the header has 3: write . for an empty cell"),
     ('ID,DV,NOTE\n1,2,"oops\n1,3,\n1,4,x"\n1,5,\n', "row 2: a quotation mark"),
+    ("ID SITE DOSE DV\n1 a 100 2\n1 a 2\n1 a 100 3\n", "row 3: it has 3 cells, but the header has 4"),
+    ("DV,ID\n2,1\n#DIV/0!,1\n", "row 3, column DV: “#DIV/0!” is not a number"),
     ('ID,DV,NOTE\n1,2,"oops\n1,3,\n', "row 2: a quotation mark"),
     ('ID,DV,NOTE\n1,2,\n1,"3,\n1,4,\n', "a quotation mark"),
     ('ID,DV,NOTE\n1,2,"two\nlines"\n\n1,x,\n', "row 5, column DV: “x” is not a number"),
@@ -117,6 +119,7 @@ def test_lines_are_those_of_the_file():
 
 def test_what_is_left_out_or_assumed_is_noted():
     assert read(CLEAN).notes == []
+    assert read("ID,DATE,DV\n1,2026-03-04,2\n").notes[0].startswith("DATE was not read")
     assert read("ID,DV (mg/L),X\n1,2,3\n1,2\n1,2,3\nTotal,6,6\n").notes == [
         "Cells that are missing at the end of row 3 were taken as empty.",
         "Left out as a total: row 5.",

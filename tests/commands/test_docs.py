@@ -1,0 +1,23 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+
+
+def test_the_shell_example(tmp_path):
+    (tmp_path / "farm").symlink_to(ROOT / "farm")
+    example = re.search(r"For example.*\n\n((?: {4}.*\n)+)", PAGE)[1]
+    script = f'dosefarm() {{ "$0" "{ROOT}/manage.py" "$@"; }}\n{example}'
+    run = subprocess.run(
+        ["sh", "-ec", script, sys.executable], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert re.search(r"\nA1 +\d+", run.stdout)
+
+
+def test_the_python_example(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith("Estimate(estimate=")
