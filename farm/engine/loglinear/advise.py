@@ -16,12 +16,14 @@ from farm.engine.values import Floats
 KEYS = ("dose", "p_below", "p_window", "p_above")
 # A patient's own dose exponent must be at least this share of the population's.
 LEAST_RESPONSE = 0.1
+# How far the expected ln level may lie above the window's centre, as a share of the way to its top.
+LEEWAY = 0.25
 
 
 def advise(model: Model, data: Dataset, low: float, high: float) -> dict[str, dict[str, float]]:
     """By ID: the dose that most often gives a level in the window, and the next level's chances if it is taken.
 
-    With safeguards, two limits hold. The expected ln level is not above the window's centre, so that where a patient
+    With safeguards, two limits hold. The expected ln level is hardly above the window's centre, so that where a patient
     may be either of two kinds the dose does not bet on the faster. And after a level above the window, the dose is
     not changed so as to raise the level.
     """
@@ -46,7 +48,7 @@ def advise(model: Model, data: Dataset, low: float, high: float) -> dict[str, di
         level, slope = np.einsum("pk,pka->ap", beliefs.weights, means)
         if model.safeguards:
             direction = np.sign(slope)
-            log_dose = direction * np.fmin.reduce(direction * [log_dose, -level / slope, ceiling[batch]])
+            log_dose = direction * np.fmin.reduce(direction * [log_dose, (LEEWAY * half_width - level) / slope, ceiling[batch]])
         log_dose[~(slope * typical[batch, 1] > LEAST_RESPONSE * typical[batch, 1] ** 2)] = np.nan
         return np.column_stack([np.exp(log_dose), *_chances(beliefs.weights, means, covariances, log_dose, half_width)])
 

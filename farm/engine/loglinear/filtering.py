@@ -36,13 +36,13 @@ class Seen(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """`intercept` is its place in the state. `doubt`, from 0 to 1, is how readily a high level overrules the model."""
+    """`intercept` is its place in the state. `readiness`, from 0 to 1, is how far a high level overrules the model."""
 
     components: Floats
     intercept: int
     jump_chance: float
     jump_variance: float
-    doubt: float
+    readiness: float
 
 
 class Beliefs(NamedTuple):
@@ -117,9 +117,9 @@ def _branch(seen: Seen, level: int, later: bool, rules: Rules, predicted: Floats
         error, variance = value - predicted[1, parent], predicted[2, parent]
         chance = rules.jump_chance if later else 0.0
         if not censored:
-            # A model that rests on little evidence yields to a high level: from 1 SD above in part, from 2 wholly.
+            # A high level makes a jump likelier: from 1 SD above its expectation in part, and from 2 in full.
             surprise = error / math.sqrt(variance + components[0, 2])
-            chance += (1 - chance) * rules.doubt * min(max(surprise - 1, 0.0), 1.0)
+            chance += (1 - chance) * rules.readiness * min(max(surprise - 1, 0.0), 1.0)
         for jumped in range(2):
             jump, share = (rules.jump_variance, chance) if jumped else (0.0, 1 - chance)
             for component in range(3 if doubtful else 1):

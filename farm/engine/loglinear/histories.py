@@ -21,6 +21,8 @@ from farm.engine.values import Floats, Integers
 Result = TypeVar("Result")
 
 BELIEFS = 16
+# Even a model that rests on much evidence believes a rise more readily than a fall, since missing a rise harms more.
+LEAST_READINESS = 0.25
 # The beliefs of the patients who are filtered together hold about this many numbers.
 BATCH_NUMBERS = 500_000
 
@@ -96,8 +98,9 @@ class Histories:
         prior[:, at - 1, at - 1] = self._site_variances[self.site[patients]]
         prior[:, at:, at:] = population.patient
         prior[:, at, at] = np.where(self.arrived[patients], *map(population.intercept_variance, (True, False)))
-        jump_chance = model.changes.chance if changes and model.safeguards else 0.0
-        rules = Rules(population.components, at, jump_chance, model.changes.sd**2, population.doubt * changes)
+        changes &= model.safeguards
+        jump_chance, readiness = model.changes.chance * changes, max(population.doubt, LEAST_READINESS) * changes
+        rules = Rules(population.components, at, jump_chance, model.changes.sd**2, readiness)
         levels = len(self.seen.residuals) * traced
         before, causes = np.zeros((levels, 3, kept)), np.zeros((levels, 2))
         filtering.run(self.seen._replace(starts=self.seen.starts[patients.start :]), rules, beliefs, before, causes)

@@ -38,7 +38,7 @@ class Missed(Value):
 class Changes(Value):
     """With this chance, a patient's intercept jumps between two levels, by a normal amount."""
 
-    chance: Chance = 0.05
+    chance: Chance = 0.02
     sd: Positive = 0.6
 
 
@@ -162,7 +162,8 @@ def linked(effects: Effects) -> set[frozenset[str]]:
 
 def elimination_order(effects: Effects) -> list[str]:
     """An order in which the Cholesky factor is zero wherever the covariance matrix is."""
-    pairs, left, order = linked(effects), effects.names, []
+    # The search is slow where a tiny variance comes first, and the intercept's is seldom one.
+    pairs, left, order = linked(effects), sorted(effects.names, key=lambda name: name != INTERCEPT), []
     while left:
         for name in left:
             partners = [other for other in left if {name, other} in pairs]

@@ -13,7 +13,7 @@ Objective = Callable[[Floats], tuple[float, Floats]]
 TOLERANCE = 1e-8
 # A fall smaller than this may be lost in the rounding of a large pool's -2 ln L, so the gradient alone judges it.
 ROUNDING = 1e-5
-MAX_STEPS = 200
+MAX_STEPS = 1000
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ class Report:
 
         def change(step: Floats) -> Floats:
             above, below = (list(self._variance_values(point + side).values()) for side in (step, -step))
-            return np.array(above) - np.array(below)
+            return np.subtract(above, below, dtype=np.float64)
 
         slopes = np.reshape([change(step) / 2e-5 for step in 1e-5 * np.eye(len(point))], (len(point), len(values)))
         errors = dict(zip(values, np.diag(slopes.T @ parameter_covariance(point, hessian) @ slopes), strict=True))

@@ -15,7 +15,7 @@ from farm.engine.loglinear.problem import Problem, Solution
 from farm.engine.values import Floats
 
 # The largest move of any parameter in a round, in its standard errors.
-TOLERANCE = 0.002
+TOLERANCE = 0.003
 MAX_ROUNDS = 300
 MEMORY = 6
 
@@ -155,10 +155,15 @@ def parameter_covariance(point: Floats, hessian: Floats) -> Floats:
 
 
 def _extrapolate(history: list[tuple[Floats, Floats]], precision: Floats) -> Floats:
-    """The blend of the last rounds whose move is smallest, no further than 10 moves from the last."""
+    """The blend of the last rounds whose move is smallest, no further than 10 moves from the last.
+
+    EM climbs, so a blend that lies behind the last move is a point that EM is leaving. The move is doubled instead.
+    """
     reached, moves = (np.array(part) for part in zip(*history, strict=True))
     blend = np.linalg.lstsq((np.diff(moves, axis=0) * precision).T, moves[-1] * precision, rcond=1e-6)[0]
     leap = -blend @ np.diff(reached, axis=0)
+    if ((leap + moves[-1]) * precision) @ (moves[-1] * precision) <= 0:
+        leap = moves[-1]
     excess = np.linalg.norm(leap * precision) / (10 * np.linalg.norm(moves[-1] * precision) + 1e-300)
     extrapolated: Floats = reached[-1] + leap / max(excess, 1.0)
     return extrapolated
