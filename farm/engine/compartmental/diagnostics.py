@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.engine.compartmental.events import Events, read_events
-from farm.engine.compartmental.marginal import Integrator
+from farm.engine.compartmental.integrator import Integrator
+from farm.engine.compartmental.joint import Cohort
 from farm.engine.compartmental.model import Compartmental
-from farm.engine.compartmental.patient import Cohort
 from farm.engine.compartmental.population import Population, populations, site_shifts
 from farm.engine.compartmental.residual import deviation
 from farm.engine.dataset import Dataset
@@ -34,7 +34,7 @@ class Residuals:
 
 @dataclass(frozen=True)
 class Examined:
-    """The residuals of a cohort's levels; each patient's effects on the log parameters, and their standard deviations."""
+    """The residuals of a cohort's levels, and each patient's effects on the log parameters with their SDs."""
 
     residuals: Residuals
     modes: Floats
@@ -135,7 +135,7 @@ def residuals(model: Compartmental, data: Dataset) -> Residuals:
 
 
 def predict(model: Compartmental, data: Dataset) -> Predictions:
-    """At each row, before its own dose. Classes are averaged by their shares, or for `patient` by that patient's chances."""
+    """At each row, before its own dose. Classes are averaged by their shares, or by the patient's chances."""
     events, classes = read_events(model, data), populations(model)
     shifts, given = site_shifts(model, events), ~events.table.added
     fitted, found, chances = _estimated(events, classes, shifts)

@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 
 from farm.engine.compartmental.kinetics import PARAMETERS, pending_doses, solve
-from farm.engine.compartmental.lanes import ENTRY, WIDTH, exp_and_expm1, load, spread, store
+from farm.engine.compartmental.lanes import WIDTH, exp_and_expm1, kernel_entry, load, spread, store
 from farm.engine.compartmental.residual import Error, misfit
-from farm.engine.compiled import in_threads, kernel
+from farm.engine.compiled import in_threads
 from farm.engine.values import Floats, Integers
 
 # Under this many rows times draws, a second thread costs more than it saves.
 THREAD_ROWS = 100_000
+
+
+def product(matrix: Floats, draws: Floats) -> Floats:
+    """`matrix @ draws`. BLAS would start threads for this, which on a busy machine take ten times as long."""
+    return np.einsum("...j,jn->...n", matrix, draws)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Kinetics:
         return np.searchsorted(row, np.arange(len(flat) + 1)), effect.copy(), flat[row, effect]
 
     def parameters(self, segment: int, effects: Floats) -> Floats:
-        return self.typical[segment, :, None] * np.exp(self.loadings[segment] @ effects)  # type: ignore[no-any-return]
+        return self.typical[segment, :, None] * np.exp(product(self.loadings[segment], effects))
 
     def levels(self, rows: Any, effects: Floats) -> Floats:
         """At each observed row. `effects` needs only those rows that the events' segments load on."""
@@ -48,7 +53,7 @@ class Kinetics:
         return levels
 
 
-@kernel(**ENTRY)
+@kernel_entry
 def _sweep(
     rows: Any,
     shape: int,
@@ -78,7 +83,7 @@ def _sweep(
 def log_density(error: Error, levels: Any, predicted: Floats) -> Floats:
     """Of each level under each draw, on the scale of the level itself so that error models can be mixed."""
     misfits = np.empty_like(predicted)
-    _misfits(*map(float, error), levels, predicted, misfits)
+    _misfits(Error(*map(np.float64, error)), levels, predicted, misfits)
     with np.errstate(all="ignore"):
         jacobian = np.where(levels["censored"], 0, np.log(levels["value"]))[:, None] if error.log else 0
         densities = -misfits / 2 - jacobian
@@ -86,11 +91,8 @@ def log_density(error: Error, levels: Any, predicted: Floats) -> Floats:
     return densities
 
 
-@kernel(**ENTRY)
-def _misfits(
-    additive: float, proportional: float, log: float, summed: float, levels: Any, predicted: Floats, misfits: Floats
-) -> None:
-    error = Error(additive, proportional, log, summed)
+@kernel_entry
+def _misfits(error: Error, levels: Any, predicted: Floats, misfits: Floats) -> None:
     for level in range(len(levels)):
         for lane in range(0, predicted.shape[1], WIDTH):
             store(misfits, (level, lane), misfit(error, levels[level], load(predicted, (level, lane))))

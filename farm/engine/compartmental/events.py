@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from farm.engine.compartmental import kinetics, residual
+from farm.engine.compartmental.joint import PATIENT, Cohort
 from farm.engine.compartmental.model import PLACES, Compartmental
-from farm.engine.compartmental.patient import PATIENT, Cohort
 from farm.engine.compartmental.table import LEVEL, RESET, Table, latest, read_table, refuse, starts
 from farm.engine.dataset import Dataset
 from farm.engine.expressions import parse
@@ -37,7 +37,7 @@ class Events:
     @property
     def sampled(self) -> Flags:
         """The rows that are levels and are not marked as excluded."""
-        return np.logical_and(self.table.column("EVID") == LEVEL, self.table.column("MDV") == 0)
+        return np.logical_and(self.table.column("EVID") == LEVEL, self.table.column("MDV") == 0)  # type: ignore[no-any-return]
 
     @property
     def measured(self) -> Flags:
@@ -90,7 +90,7 @@ class Events:
                 {used.upper() for used in parse(self.model.parameters[name]).names - set(self.model.fixed)}
             )
             cause = f"the model gives {name} no value above 0" + (f" for this {', '.join(columns)}" if columns else "")
-            wrong = np.isnan(typical[..., PLACES[name]]).reshape(-1, len(self.openers)).any(axis=0)
+            wrong = np.isnan(typical[:, PLACES[name]])
             refuse(self.data, wrong, columns[0] if len(columns) == 1 else None, cause, self.table.source[self.openers])
 
     def split(self, where: Flags) -> Self:
@@ -168,7 +168,7 @@ def _occasions(table: Table, labels: Floats) -> Integers:
     first_seen = np.empty_like(order)
     first_seen[order] = order[latest(starts(table.patient[order]) | starts(labels[order]))]
     count = np.cumsum(first_seen == np.arange(len(order)))
-    return count[first_seen] - count[latest(table.first)]
+    return count[first_seen] - count[latest(table.first)]  # type: ignore[no-any-return]
 
 
 def _highest_so_far(values: Integers, groups: Integers) -> Integers:

@@ -1,7 +1,8 @@
 """Fits a compartmental model: screen, explore, search, test and report."""
 
 import math
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from farm.engine.compartmental import screening, summary
 from farm.engine.compartmental.diagnostics import Examined, examine, usable
 from farm.engine.compartmental.events import Events, read_events
+from farm.engine.compartmental.integrator import Integrator
 from farm.engine.compartmental.likelihood import Likelihood, Point
-from farm.engine.compartmental.marginal import Integrator
 from farm.engine.compartmental.model import Compartmental
 from farm.engine.compartmental.optimum import Optimum, optimise
 from farm.engine.compartmental.population import populations
@@ -97,7 +98,8 @@ def _checked(events: Events) -> Flags:
 
 
 def _integrator(events: Events, observed: Flags) -> Integrator:
-    return Integrator(events, events.fitted_cohort(observed), events.model.method)
+    model = events.model
+    return Integrator(events, events.fitted_cohort(observed), model.method, model.lag_varies and model.method != "none")
 
 
 def _warm_start(space: Space, start: Compartmental | None) -> Floats | None:
@@ -121,15 +123,26 @@ def _solve(space: Space, integrator: Integrator, warm: Floats | None, gauge: Gau
         likelihood.measure_sites(point)
         point = likelihood.at(point.x, point)
     optimum = optimise(likelihood, point, gauge.searching, gauge.testing)
-    point, classes = optimum.point, space.populations(optimum.point.x[None])
-    modes = point.modes
-    if integrator.method == "fo":
-        integrator, modes = integrator.by("focei"), integrator.no_modes()
+    if integrator.softened and integrator.method != "mcpem":
+        optimum = replace(optimum, point=_exact(likelihood, optimum.point))
+    return Solution(likelihood, optimum, _examined(space, integrator, optimum.point))
+
+
+def _exact(softened: Likelihood, point: Point) -> Point:
+    """The likelihood that a fit reports is that of the sharp lag."""
+    likelihood = copy(softened)
+    likelihood.integrator = replace(softened.integrator, softened=False)
+    exact = likelihood.at(point.x, point, thorough=True)
+    return exact if exact.value < np.inf else point
+
+
+def _examined(space: Space, integrator: Integrator, point: Point) -> Examined:
+    classes, modes = space.populations(point.x[None]), point.modes.copy()
+    if integrator.method == "fo" or integrator.softened:
+        integrator = replace(integrator, method="focei", softened=False)
         for population, z in zip(classes, modes, strict=True):
             integrator.marginals(population, point.shifts[None], z, thorough=True)
-    return Solution(
-        likelihood, optimum, examine(integrator, classes, point.shifts, modes, point.classes.argmax(axis=1))
-    )
+    return examine(integrator, classes, point.shifts, modes, point.classes.argmax(axis=1))
 
 
 def _uncomputable(integrator: Integrator, point: Point) -> DataError:

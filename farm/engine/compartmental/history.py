@@ -85,7 +85,7 @@ class History:
 
     def class_of(self, unknowns: Floats) -> Integers:
         shares = np.cumsum([one.share[0] for one in self.classes])[:-1]
-        return np.searchsorted([NormalDist().inv_cdf(min(share, 1 - 1e-15)) for share in shares], unknowns[0])
+        return np.searchsorted([NormalDist().inv_cdf(min(share, 1 - 1e-15)) for share in shares], unknowns[0])  # type: ignore[no-any-return]
 
     def by_class(self, unknowns: Floats, compute: Callable[[int], Floats]) -> Floats:
         """Each draw's column of what is computed for its class."""

@@ -9,23 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from farm.engine.compartmental.lanes import (
-    INLINE,
-    INNER,
     WIDTH,
     Lanes,
     exp_and_expm1,
     if_less,
+    kernel_inline,
+    kernel_inner,
     largest,
     load,
     spread,
     sqrt,
     store,
 )
-from farm.engine.compiled import kernel
 from farm.engine.values import Floats
 
 PARAMETERS = 7
-TWO_COMPARTMENTS, RATE_CONSTANTS, DEPOT = 1, 2, 4
+TWO_COMPARTMENTS, RATE_CONSTANTS, DEPOT, SOFT_LAG = 1, 2, 4, 8
+# Under SOFT_LAG a dose goes in evenly from 0.9 to 1.1 of its lag, so that a level's slope in the lag has no jump.
+SOFTNESS = 0.1
 MAX_PENDING = 256
 
 # `steady`: the dose has been given every `interval` for ever. `direct`: it bypasses the depot, its lag and F.
@@ -71,7 +72,7 @@ def pending_doses() -> Floats:
     return np.empty((MAX_PENDING, 4, WIDTH))
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _body(parameters: Floats, segment: int, shape: int) -> Body:
     volume = load(parameters, (segment, 1, 0))
     k10 = load(parameters, (segment, 0, 0)) / volume
@@ -89,17 +90,17 @@ def _body(parameters: Floats, segment: int, shape: int) -> Body:
     return Body(shape, volume, k12, k21, fast, k10 * k21 / fast, ka)
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _empty() -> Amounts:
     return Amounts(spread(0.0), spread(0.0), spread(0.0))
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _sum(first: Amounts, second: Amounts) -> Amounts:
     return Amounts(first.depot + second.depot, first.central + second.central, first.peripheral + second.peripheral)
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _fast_part(body: Body, central: Lanes, peripheral: Lanes) -> tuple[Lanes, Lanes]:
     """The projection on the fast phase. For the rate matrix K, g(K) x = g(slow) x + (g(fast) - g(slow)) times this."""
     share = 1.0 / (body.fast - body.slow + 1e-300)
@@ -109,7 +110,7 @@ def _fast_part(body: Body, central: Lanes, peripheral: Lanes) -> tuple[Lanes, La
     )
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _phase(body: Body, k: Lanes, hours: Lanes, rate: Lanes, depot: Lanes, unabsorbed: Lanes) -> tuple[Lanes, Lanes]:
     """The share that a phase of rate k keeps, and what it gains from the infusion and the depot."""
     kept, change = exp_and_expm1(0.0 - k * hours)
@@ -121,7 +122,7 @@ def _phase(body: Body, k: Lanes, hours: Lanes, rate: Lanes, depot: Lanes, unabso
     return kept, gained
 
 
-@kernel(**INNER)
+@kernel_inner
 def _flow(body: Body, amounts: Amounts, hours: Lanes, rate: Lanes, oral: bool) -> Amounts:
     """The amounts some hours later, under a constant input to the depot (`oral`) or the central compartment."""
     depot, unabsorbed, standing = amounts.depot, spread(0.0), spread(0.0)
@@ -139,13 +140,13 @@ def _flow(body: Body, amounts: Amounts, hours: Lanes, rate: Lanes, oral: bool) -
     return Amounts(standing + depot * unabsorbed, central, peripheral)
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _bolus(amount: Lanes, oral: bool) -> Amounts:
     nothing = spread(0.0)
     return Amounts(amount, nothing, nothing) if oral else Amounts(nothing, amount, nothing)
 
 
-@kernel(**INNER)
+@kernel_inner
 def _delivered(body: Body, dose: Dose, since: float, until: float) -> Amounts:
     """What is left at `until` of that part of a dose which went in from `since` on."""
     end = if_less(dose.end, until, dose.end, until)
@@ -157,7 +158,7 @@ def _delivered(body: Body, dose: Dose, since: float, until: float) -> Amounts:
     return _flow(body, given, until - end, spread(0.0), False)
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _accumulated(body: Body, once: Amounts, interval: float) -> Amounts:
     """The sum of `once` and of what is left of it after 1, 2, ... intervals."""
     nothing = spread(0.0)
@@ -174,7 +175,7 @@ def _accumulated(body: Body, once: Amounts, interval: float) -> Amounts:
     return Amounts(depot, slow * central + extra[0], slow * peripheral + extra[1])
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _dose(row: Any, parameters: Floats, shape: int) -> Dose:
     """As in NONMEM, F shortens an infusion and leaves its rate."""
     start, amount = spread(row.time), spread(row.amount)
@@ -183,15 +184,18 @@ def _dose(row: Any, parameters: Floats, shape: int) -> Dose:
     oral = shape & DEPOT != 0 and not row.direct
     if row.rate > 0:
         return Dose(start, start + amount / row.rate, spread(row.rate), True, oral)
+    if shape & SOFT_LAG and largest(start) > row.time:
+        half = (start - row.time) * SOFTNESS
+        return Dose(start - half, start + half, amount / (2.0 * half), True, oral)
     return Dose(start, start, amount, False, oral)
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _earlier(dose: Dose, hours: float) -> Dose:
     return Dose(dose.start - hours, dose.end - hours, dose.size, dose.infused, dose.oral)
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _put(pending: Floats, slot: int, dose: Dose) -> None:
     store(pending, (slot, 0, 0), dose.start)
     store(pending, (slot, 1, 0), dose.end)
@@ -199,13 +203,13 @@ def _put(pending: Floats, slot: int, dose: Dose) -> None:
     pending[slot, 3, 0], pending[slot, 3, 1] = dose.infused, dose.oral
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _get(pending: Floats, slot: int) -> Dose:
     start, end, size = load(pending, (slot, 0, 0)), load(pending, (slot, 1, 0)), load(pending, (slot, 2, 0))
     return Dose(start, end, size, pending[slot, 3, 0] != 0, pending[slot, 3, 1] != 0)
 
 
-@kernel(**INNER)
+@kernel_inner
 def _steady_state(body: Body, row: Any, dose: Dose, pending: Floats, waiting: int) -> tuple[Amounts, int]:
     """What all the earlier doses have left. Those still in their lag or their infusion join `pending`."""
     if row.interval == 0:
@@ -222,7 +226,7 @@ def _steady_state(body: Body, row: Any, dose: Dose, pending: Floats, waiting: in
     return amounts, waiting + int(unfinished)
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _advance(body: Body, amounts: Amounts, pending: Floats, waiting: int, since: float, until: float) -> Any:
     amounts = _flow(body, amounts, spread(until - since), spread(0.0), False)
     kept = 0
@@ -235,13 +239,13 @@ def _advance(body: Body, amounts: Amounts, pending: Floats, waiting: int, since:
     return amounts, kept
 
 
-@kernel(**INNER)
+@kernel_inner
 def solve(rows: Any, parameters: Floats, shape: int, pending: Floats, levels: Floats, column: int) -> None:
     """Write the level at each observed row, before that row's dose, to eight columns of `levels`.
 
     `parameters[segment]` holds CL, V, Q or K12, V2 or K21, KA, LAG and F, each in eight lanes.
     """
-    amounts, waiting, level = _empty(), np.int64(0), 0
+    amounts, waiting, level = _empty(), int(np.int64(0)), 0
     now, segment = rows[0].time, rows[0].segment
     body = _body(parameters, segment, shape)
     for index in range(len(rows)):

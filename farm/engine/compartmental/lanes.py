@@ -7,27 +7,33 @@ LLVM splits the vector on a processor with narrower units.
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from farm.engine.compiled import kernel
+from farm.engine.compiled import Function, kernel
 
 Lanes: TypeAlias = Any
 WIDTH = 8
 
+
+class Decorator(Protocol):
+    def __call__(self, function: Function, /) -> Function: ...
+
+
 # A kernel that allocates nothing needs no reference counts, for which the threads would contend.
-ENTRY: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
-INNER: dict[str, Any] = {**ENTRY, "no_cpython_wrapper": True}
-INLINE: dict[str, Any] = {**INNER, "forceinline": True}
+_ENTRY: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
+kernel_entry: Decorator = kernel(**_ENTRY)
+kernel_inner: Decorator = kernel(**_ENTRY, no_cpython_wrapper=True)
+kernel_inline: Decorator = kernel(**_ENTRY, no_cpython_wrapper=True, forceinline=True)
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 
 
-class LanesType(types.Type):  # type: ignore[misc]
+class LanesType(types.Type):
     pass
 
 
@@ -128,7 +134,7 @@ _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _TAYLOR = tuple(1 / math.factorial(order) for order in range(13, 0, -1))
 
 
-@kernel(**INLINE)
+@kernel_inline
 def exp_and_expm1(x: Lanes) -> tuple[Lanes, Lanes]:
     """exp(x) = 2^n exp(r), with |r| <= ln(2)/2. The C library has no vector form that numba can call."""
     x = if_less(x, -700.0, -700.0, if_less(700.0, x, 700.0, x))

@@ -1,15 +1,16 @@
 """The objective of a fit, -2 ln of likelihood times prior, with its gradient from each patient's score.
 
 Site effects u = root b are integrated by Laplace's method: each evaluation finds their mode, and adds
-b'b + ln det(I + root' M root). M, the patients' information on a site's effects, is measured between searches.
+b'b + ln det(I + root' M root). M, the patients' information on a site's effects, is measured between searches,
+and so is the slope that the term has through M.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from farm.engine.compartmental.integrator import Integrator
 from farm.engine.compartmental.kinetics import PARAMETERS
-from farm.engine.compartmental.marginal import Integrator
 from farm.engine.compartmental.population import Population, places
 from farm.engine.compartmental.priors import Priors
 from farm.engine.compartmental.space import Space
@@ -21,7 +22,7 @@ MAX_SITE_STEPS = 30
 
 @dataclass(frozen=True)
 class Point:
-    """`value` is infinite where the likelihood cannot be computed. `curvature` is the scores' estimate of the Hessian."""
+    """`value` is infinite where it cannot be computed. `curvature` is the scores' estimate of the Hessian."""
 
     x: Floats
     value: float
@@ -53,6 +54,7 @@ class Likelihood:
         self.site_places = places(space.model, "site")
         self.site_count = max(len(integrator.events.data.sites), 1)
         self.site_information: Floats | None = None
+        self.site_tilt = self.site_origin = np.zeros(len(space.free))
         self.evaluations = 0
 
     @np.errstate(all="ignore")
@@ -68,6 +70,7 @@ class Likelihood:
             sites = self._site_modes(x, roots[0], sites, modes, self.site_information)
             precision = site_precision(roots[:, None], self.site_information)
             site_terms = np.linalg.slogdet(precision)[1].sum(axis=1) + np.sum(sites**2)
+            site_terms += (points - self.site_origin) @ self.site_tilt
         shifts = self._shifts(sites @ roots.transpose(0, 2, 1))
         values, classes = self._patients(populations, shifts, modes, thorough)
         others = site_terms + self.priors.terms(points).sum(axis=1)
@@ -90,6 +93,20 @@ class Likelihood:
         hessian = np.nan_to_num(slopes(np.stack(found, axis=-1), 0.05))
         values, vectors = np.linalg.eigh((hessian + hessian.transpose(0, 2, 1)) / 4)
         self.site_information = (vectors * np.abs(values)[:, None]) @ vectors.transpose(0, 2, 1)
+        self.site_origin, self.site_tilt = point.x, self._tilt(point, self.site_information)
+
+    def _tilt(self, point: Point, information: Floats) -> Floats:
+        """The gradient of tr(C M), where C is the covariance of a site's effects: second differences along C's axes."""
+        populations = self.space.populations(around(point.x))
+        root = populations[0].roots["site"][0]
+        axes = root @ np.linalg.cholesky(np.linalg.inv(site_precision(root, information)))
+
+        def gradient(offsets: Floats) -> Floats:
+            shifts = np.tile(point.shifts + self._shifts(offsets), (2 * len(point.x) + 1, 1, 1))
+            return slopes(self._patients(populations, shifts, point.modes.copy())[0].sum(axis=0))
+
+        centre = gradient(0 * axes[..., 0])
+        return np.nan_to_num(sum(gradient(axis) + gradient(-axis) - 2 * centre for axis in np.moveaxis(axes, 2, 0)) / 2)  # type: ignore[no-any-return]
 
     def _shifts(self, effects: Floats) -> Floats:
         shifts = np.zeros((*effects.shape[:-1], PARAMETERS))
@@ -111,7 +128,7 @@ class Likelihood:
         """The sum of each site's patients' values, and its gradient in the site's effects."""
         steps = around(np.zeros(len(self.site_places)))
         values = self._patients(populations, self._shifts(effects + steps[:, None]), modes)[0]
-        sums = np.stack([np.bincount(self.site, column, self.site_count) for column in values.T], axis=1)
+        sums = np.stack([np.bincount(self.site, column, self.site_count) for column in values.T], axis=1, dtype=float)
         return sums[:, 0], slopes(sums)
 
     def _site_modes(self, x: Floats, root: Floats, sites: Floats, modes: Floats, information: Floats) -> Floats:
@@ -134,4 +151,4 @@ class Likelihood:
 
 
 def site_precision(root: Floats, information: Floats) -> Floats:
-    return np.eye(root.shape[-1]) + root.swapaxes(-1, -2) @ information @ root  # type: ignore[no-any-return]
+    return np.eye(root.shape[-1]) + root.swapaxes(-1, -2) @ information @ root

@@ -94,6 +94,10 @@ class Compartmental(Model):
         return {"patient": self.random.patient, "occasion": self.random.occasion, "site": self.random.site}
 
     @property
+    def lag_varies(self) -> bool:
+        return any(np.any(effects.variances.get("LAG", 0)) for effects in (self.random.patient, self.random.occasion))
+
+    @property
     def values(self) -> dict[str, PerClass]:
         """Every number that a fit can estimate, by path."""
         values = {f"fixed.{name}": fixed.value for name, fixed in self.fixed.items()}
@@ -114,6 +118,8 @@ class Compartmental(Model):
             raise ValueError("parameters: a second compartment needs Q and V2, or else K12 and K21")
         if reserved := sorted(self.columns & EVENT_COLUMNS):
             raise ValueError(f"parameters: {reserved[0]} describes an event, and cannot be a covariate")
+        if self.method == "laplace" and self.lag_varies:
+            raise ValueError("method: laplace needs second derivatives, which a random lag lacks; use focei or mcpem")
         for level, effects in self.levels.items():
             if strangers := sorted(set(effects.variances) - given):
                 raise ValueError(f"random.{level}: {strangers[0]} is none of the model's parameters")

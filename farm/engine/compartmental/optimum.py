@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.engine.compartmental.likelihood import Likelihood, Point
-from farm.engine.compartmental.search import Curvature, descend, measure, unbound
+from farm.engine.compartmental.search import TOLERANCE, Curvature, descend, measure, unbound
 from farm.engine.compartmental.space import Space
 from farm.engine.errors import NotIdentifiable
 from farm.engine.values import Flags, Floats
@@ -60,12 +60,12 @@ def optimise(likelihood: Likelihood, point: Point, watch: Watch, testing: Callab
 
 def _settled(likelihood: Likelihood, point: Point, watch: Watch, hessian: Floats | None, thorough: bool) -> Point:
     """Search until neither a patient's other modes nor the sites' information, measured anew, change the result."""
-    for _ in range(4):
+    for _ in range(10 if likelihood.site_places else 4):
         before = point
         point = descend(likelihood, point, np.ones(len(point.x), np.bool_), watch, hessian)
         if not thorough:
             break
-        moved = before.value - point.value > 0.01
+        moved = before.value - point.value > 2 * TOLERANCE
         if likelihood.site_places and moved:
             likelihood.measure_sites(point)
         again = likelihood.at(point.x, point, thorough=True)
@@ -78,10 +78,13 @@ def _settled(likelihood: Likelihood, point: Point, watch: Watch, hessian: Floats
 
 
 def _on_boundary(likelihood: Likelihood, point: Point) -> Point:
-    """Try each standard deviation that is near zero at exactly zero."""
-    near = (np.abs(point.x) < 0.1) | (point.x**2 * point.curvature.diagonal() < 1)
-    for axis in np.flatnonzero(likelihood.space.deviations & near & (point.x != 0) & ~likelihood.priors.present):
-        trial = likelihood.at(np.where(np.arange(len(point.x)) == axis, 0.0, point.x), point)
+    """Try each standard deviation that is near zero at exactly zero, and each correlation near 1 or -1 at that."""
+    space = likelihood.space
+    edge = np.where(space.deviations, 0.0, (np.floor(point.x / np.pi) + 0.5) * np.pi)
+    gap = np.abs(point.x - edge)
+    near = (gap < 0.2) | (gap**2 * point.curvature.diagonal() < 1)
+    for axis in np.flatnonzero((space.deviations | space.of_kind("angle")) & near & ~likelihood.priors.present):
+        trial = likelihood.at(np.where(np.arange(len(edge)) == axis, edge, point.x), point)
         point = trial if trial.value < point.value + NEGLIGIBLE else point
     return point
 
@@ -91,7 +94,7 @@ def _interior(likelihood: Likelihood, point: Point) -> Flags:
     space, x = likelihood.space, point.x
     zero = space.deviations & (x == 0)
     perfect = space.of_kind("angle") & (np.abs(np.cos(x)) < 0.03)
-    return unbound(likelihood, point) & ~zero & ~perfect & ~space.angles_beside(zero | perfect)
+    return unbound(likelihood, point) & ~zero & ~perfect & ~space.angles_beside(zero | perfect)  # type: ignore[no-any-return]
 
 
 def _promise(hessian: Floats, point: Point, interior: Flags) -> float:

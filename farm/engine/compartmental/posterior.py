@@ -10,6 +10,7 @@ import numpy as np
 
 from farm.engine.compartmental import steady
 from farm.engine.compartmental.diagnostics import usable
+from farm.engine.compartmental.draws import product
 from farm.engine.compartmental.history import CLEARANCE, History
 from farm.engine.compartmental.kinetics import ROW
 from farm.engine.compartmental.model import PLACES, Compartmental
@@ -125,7 +126,9 @@ class PatientPosterior:
         own, effects = np.concatenate([history.own, history.jumps]), history.effects(self._unknowns)
         centres = np.log([one.typical[future, CLEARANCE] for one in history.kinetics()])
         loadings = np.array([one.loadings[future, CLEARANCE] for one in history.kinetics()])
-        mine = history.by_class(self._unknowns, lambda one: centres[one] + loadings[one, own] @ effects[own]).mean()
+        mine = history.by_class(
+            self._unknowns, lambda one: centres[one] + product(loadings[one, own], effects[own])
+        ).mean()
         shares = np.array([one.share[0] for one in history.classes])
         spread = shares @ ((centres - shares @ centres) ** 2 + np.sum(loadings[:, history.own] ** 2, axis=1))
         return float((shares @ centres - mine) / np.sqrt(spread)) if spread > 1e-12 else 0.0
@@ -211,7 +214,7 @@ class PatientPosterior:
         middles, halves = np.array([((low + high) / 2, (high - low) / 2) for low, high in pairwise(edges)]).T[..., None]
         nodes, weights = np.sqrt(0.6) * np.array([-1, 0, 1]), np.array([5, 8, 5]) / 9
         levels = self.curve((middles + halves * nodes).ravel(), plan, changes).values
-        return Draws(((halves * weights).ravel() @ levels)[None])
+        return Draws(product((halves * weights).reshape(1, -1), levels))
 
     def information(self, times_h: Sequence[float] | Floats, plan: Sequence[PlannedDose], target: Floats) -> Floats:
         """For each time, the share of the variance of ln `target` that one level drawn then is expected to remove.

@@ -18,7 +18,7 @@ def published(model: Compartmental) -> Compartmental:
         return model
     held = {*model.hold, *(f"fixed.{name}" for name, fixed in model.fixed.items() if fixed.hold)}
     now = model.values
-    same = {path: value for path, value in model.fitted.prior.items() if np.shape(value) == np.shape(now.get(path))}
+    same = {path: value for path, value in model.fitted.prior.items() if np.shape(value) == np.shape(now.get(path, ()))}
     first = with_values(model, {path: value for path, value in same.items() if path not in held})
     return first.model_copy(update={"fitted": None})
 

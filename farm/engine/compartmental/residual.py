@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from farm.engine.compartmental.lanes import INLINE, INNER, Lanes, erfc, if_less, log, spread, sqrt
-from farm.engine.compiled import kernel
+from farm.engine.compartmental.lanes import Lanes, erfc, if_less, kernel_inline, kernel_inner, log, spread, sqrt
 from farm.engine.values import Floats
 
 LEVEL = np.dtype([("value", np.float64), ("censored", np.bool_)], align=True)
@@ -24,7 +23,7 @@ class Error(NamedTuple):
     summed: Any
 
 
-@kernel(**INLINE)
+@kernel_inline
 def variance(error: Error, predicted: Any) -> Any:
     """On the scale of the residual: that of the level, or of its logarithm."""
     part = error.proportional * predicted
@@ -32,7 +31,7 @@ def variance(error: Error, predicted: Any) -> Any:
 
 
 def deviation(error: Error, predicted: Floats) -> Floats:
-    return np.sqrt(variance.py_func(error, predicted))  # type: ignore[no-any-return]
+    return np.sqrt(variance.py_func(error, predicted))  # type: ignore[no-any-return, attr-defined]
 
 
 def measured(error: Error, predicted: Floats, noise: Floats) -> Floats:
@@ -42,18 +41,18 @@ def measured(error: Error, predicted: Floats, noise: Floats) -> Floats:
     return predicted + deviation(error, predicted) * noise
 
 
-@kernel(**INLINE)
+@kernel_inline
 def _floored(level: Any, predicted: Lanes) -> Lanes:
     return if_less(predicted, 0.0, 0.0, predicted) + (FLOOR * abs(level.value) + 1e-100)
 
 
-@kernel(**INNER)
+@kernel_inner
 def _log_normal_cdf(z: Lanes) -> Lanes:
     tail = -0.5 * (z * z + LOG_TWO_PI) - log(0.0 - z) - 1.0 / (z * z)
     return if_less(z, -35.0, tail, log(0.5 * erfc(z * -math.sqrt(0.5))))
 
 
-@kernel(**INLINE)
+@kernel_inline
 def misfit(error: Error, level: Any, predicted: Lanes) -> Lanes:
     """-2 ln of the level's density, or of the chance that it lies below its limit."""
     predicted = _floored(level, predicted)
@@ -65,7 +64,7 @@ def misfit(error: Error, level: Any, predicted: Lanes) -> Lanes:
     return residual * residual / scatter + normaliser + LOG_TWO_PI
 
 
-@kernel(**INLINE)
+@kernel_inline
 def weight_and_score(error: Error, level: Any, predicted: float, interaction: bool) -> tuple[float, float]:
     """The information of a level on its prediction f, and the slope of its log-likelihood at a constant variance R.
 

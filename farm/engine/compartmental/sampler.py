@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from farm.engine.compartmental.draws import log_density
+from farm.engine.compartmental.draws import log_density, product
 from farm.engine.compartmental.history import History
 from farm.engine.compartmental.residual import Error, measured
 from farm.engine.values import Floats, Integers
@@ -115,11 +115,11 @@ class Sampler:
         if believed is cloud:
             return self._moved(cloud.take(self._resampled(_mixed([weights, doubted]))), count, None)
         parts = zip(vars(cloud).values(), vars(replace(believed, family=believed.family + DRAWS)).values(), strict=True)
-        both = Cloud(*(np.concatenate(pair, axis=-1) for pair in parts))  # type: ignore[arg-type]
+        both = Cloud(*(np.concatenate(pair, axis=-1) for pair in parts))
         return self._moved(both.take(self._resampled(np.concatenate([doubted, weights]))), count, None)
 
     def _believed(self, cloud: Cloud, count: int, rival: float) -> tuple[Cloud, Floats]:
-        """Draws and their ln weights, whose mean is the evidence that the level is sound. Gives up far below `rival`."""
+        """Draws and ln weights, whose mean is the evidence that the level is sound. Gives up far below `rival`."""
         level, power, evidence = self.history.levels[count - 1 : count], 0.0, 0.0
         matching = np.repeat(np.maximum(level["value"], 0)[:, None] * ~level["censored"], 8, axis=1)
         ceiling = 1 + max(log_density(one.error, level, matching).max() for one in self.history.classes)
@@ -137,7 +137,7 @@ class Sampler:
 
     def _resampled(self, weights: Floats) -> Integers:
         total = np.cumsum(np.exp(weights - weights.max()))
-        return np.searchsorted(total, (np.arange(DRAWS) + self.rng.random()) / DRAWS * total[-1])
+        return np.searchsorted(total, (np.arange(DRAWS) + self.rng.random()) / DRAWS * total[-1])  # type: ignore[no-any-return]
 
     def _moved(self, cloud: Cloud, count: int, power: float | None) -> Cloud:
         """Metropolis moves, by Crank-Nicolson proposals that leave a normal fitted to the draws as it is.
@@ -147,9 +147,9 @@ class Sampler:
         if cloud.diversity >= RESTORED:
             return cloud
         mean = cloud.unknowns.mean(axis=1, keepdims=True)
-        values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(cloud.unknowns)))
-        root = vectors * np.sqrt(np.maximum(values, 1e-12))
-        white = np.linalg.inv(root) @ (cloud.unknowns - mean)
+        centred = cloud.unknowns - mean
+        root = np.linalg.cholesky(np.einsum("in,jn->ij", centred, centred) / DRAWS + 1e-10 * np.eye(len(mean)))
+        white = product(np.linalg.inv(root), centred)
 
         def excess(cloud: Cloud, white: Floats) -> Floats:
             newest = _mixed(cloud.newest) if power is None else power * cloud.newest[SOUND]
@@ -159,7 +159,7 @@ class Sampler:
         for _ in range(MAX_MOVES):
             memory = self.rng.choice([0.0, 0.5, 0.85], DRAWS)
             offered = memory * white + np.sqrt(1 - memory**2) * self.rng.standard_normal(white.shape)
-            unknowns = mean + root @ offered
+            unknowns = mean + product(root, offered)
             trial = self._cloud(
                 unknowns, self.history.predicted(unknowns, count), cloud.family.max() + 1 + np.arange(DRAWS)
             )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from farm.engine.compartmental.marginal import Integrator
+from farm.engine.compartmental.integrator import Integrator
 from farm.engine.compartmental.population import populations, site_shifts
 from farm.engine.compartmental.table import starts
 from farm.engine.values import Flags, Floats

@@ -54,7 +54,7 @@ def descend(
             break
         trial = likelihood.at(np.clip(point.x + step, space.lower, space.upper), point)
         step, length = trial.x - point.x, float(np.linalg.norm(step))
-        ratio = (point.value - trial.value) / max(-(point.gradient + matrix @ step / 2) @ step, 1e-300)
+        ratio = (point.value - trial.value) / max(float(-(point.gradient + matrix @ step / 2) @ step), 1e-30)
         radius = length / 3 if ratio < 0.1 else min(MAX_RADIUS, max(radius, 2 * length)) if ratio > 0.5 else radius
         if ratio > -3:
             secants.append((step, trial.gradient - point.gradient))

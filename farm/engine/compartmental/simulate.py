@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from farm.engine.compartmental.events import read_events
-from farm.engine.compartmental.marginal import Integrator
+from farm.engine.compartmental.integrator import Integrator
 from farm.engine.compartmental.model import Compartmental
 from farm.engine.compartmental.population import populations
 from farm.engine.compartmental.residual import measured

@@ -22,7 +22,7 @@ SMALL_DEVIATION = 0.15
 
 @dataclass(frozen=True)
 class Slot:
-    """One number of the model, in one class or (None) in all. `value` is an SD for a variance, and an angle for a covariance."""
+    """One number of the model, in one class or (None) in all. A variance is held as an SD, a covariance as an angle."""
 
     path: str
     mixture_class: int | None
@@ -69,7 +69,7 @@ class Space:
         given = {slot.name: slot.value for slot in slots_of(model)}
         own = np.array([slot.coordinate(slot.value) for slot in self.free])
         point = np.array([slot.coordinate(given.get(slot.name, slot.value)) for slot in self.free])
-        return np.clip(np.where(np.isfinite(point), point, own), self.lower, self.upper)  # type: ignore[no-any-return]
+        return np.clip(np.where(np.isfinite(point), point, own), self.lower, self.upper)
 
     def natural(self, points: Floats) -> Floats:
         """The value of each free slot."""

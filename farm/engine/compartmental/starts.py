@@ -11,8 +11,8 @@ from itertools import permutations
 import numpy as np
 
 from farm.engine.compartmental.events import typical_values
+from farm.engine.compartmental.integrator import Integrator
 from farm.engine.compartmental.likelihood import Likelihood, Point, around, slopes
-from farm.engine.compartmental.marginal import Integrator
 from farm.engine.compartmental.model import PLACES
 from farm.engine.compartmental.search import descend
 from farm.engine.compartmental.space import Space

@@ -21,7 +21,7 @@ Schedule = tuple[tuple[float, ...], float, float]
 
 @dataclass(frozen=True)
 class Draws:
-    """A forecast from equally weighted draws: a row for each regimen. A column is the same patient in every forecast."""
+    """Equally weighted draws, in a row for each regimen or time. A column is the same draw in every forecast."""
 
     values: Floats
 
@@ -89,4 +89,4 @@ def _unit_levels(model: Compartmental, schedule: Schedule, peak: bool, solve: Ca
         delays = np.append(delays, np.geomspace(0.05, max(cycle, 0.1), PEAK_POINTS))
     since = np.round((offsets[:, None] + delays).ravel() - offsets[:, None], 9) % cycle
     times, places = np.unique(np.where(since == 0, cycle, since), return_inverse=True)
-    return solve(np.concatenate([dose, level_rows(times)], dtype=ROW))[places.reshape(since.shape)]
+    return solve(np.concatenate([dose, level_rows(times)], dtype=ROW))[places.reshape(since.shape)]  # type: ignore[no-any-return]

@@ -118,11 +118,11 @@ def _in_order(data: Dataset, cells: dict[str, Floats]) -> Table:
     restart = back & (cells["EVID"][source] >= RESET)
     if (shuffled := back & ~restart).any():
         cause = "goes back, and also starts again at a reset or an occasion: put this patient's rows in order"
-        refuse(data, shuffled & np.isin(patient, patient[restart]), "TIME", cause, source)
-        source = source[np.lexsort((time, np.cumsum(restart | starts(patient))))]
+        ordered, unclear = source[np.lexsort((time, np.cumsum(restart | starts(patient))))], restart
         if "OCC" in data.columns:
-            mixed = ~starts(patient) & (np.diff(data.columns["OCC"][source], prepend=0) < 0)
-            refuse(data, mixed & np.isin(patient, patient[shuffled]), "TIME", cause, source)
+            unclear = unclear | (~starts(patient) & (np.diff(data.columns["OCC"][ordered], prepend=0) < 0))
+        refuse(data, shuffled & np.isin(patient, patient[unclear]), "TIME", cause, source)
+        source = ordered
     if data.site is not None:
         moved = starts(data.site[source]) & ~starts(patient)
         refuse(data, moved, "SITE", "this patient is also under another site", source)

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Self
 
 import numpy as np
 
-from farm.engine.compartmental import patient
+from farm.engine.compartmental import integrals, joint
 from farm.engine.compartmental.events import Events, shape_of, typical_values
+from farm.engine.compartmental.joint import Cohort, Setup, Variants
+from farm.engine.compartmental.kinetics import SOFT_LAG
 from farm.engine.compartmental.lanes import WIDTH, padded
-from farm.engine.compartmental.patient import Cohort, Setup, Variants
 from farm.engine.compartmental.population import Population
 from farm.engine.compiled import in_threads
 from farm.engine.values import Floats
@@ -26,21 +26,20 @@ class Integrator:
     events: Events
     cohort: Cohort
     method: str
+    softened: bool = False
     differences: bool = True
-    _spare: list[patient.Work] = field(default_factory=list, init=False)
+    _spare: list[joint.Work] = field(default_factory=list, init=False)
 
     @cached_property
     def setup(self) -> Setup:
         """Laplace's second differences need wider spacing, to stay clear of rounding."""
         model, spacing = self.events.model, 5e-3 if self.method == "laplace" else 1e-3
-        return Setup(shape_of(model), len(model.random.patient.names), patient.METHODS[self.method], spacing)
+        shape = shape_of(model) | SOFT_LAG * self.softened
+        return Setup(shape, len(model.random.patient.names), joint.METHODS[self.method], spacing)
 
     @cached_property
     def effects(self) -> int:
         return int(self.cohort.patients["effects"].max(initial=0))
-
-    def by(self, method: str) -> Self:
-        return replace(self, method=method)
 
     def no_modes(self) -> Floats:
         return np.zeros((len(self.events.model.mixture), len(self.cohort.patients), self.effects))
@@ -49,8 +48,8 @@ class Integrator:
         """-2 ln p(levels) for each patient and variant, given `shifts[variant, site]`. Updates `modes`."""
         values = np.empty((len(modes), len(population.share)))
 
-        def run(part: slice, cohort: Cohort, variants: Variants, work: patient.Work) -> None:
-            patient.marginals(cohort, variants, self.setup, thorough, work, modes[part], values[part])
+        def run(part: slice, cohort: Cohort, variants: Variants, work: joint.Work) -> None:
+            integrals.marginals(cohort, variants, self.setup, thorough, work, modes[part], values[part])
 
         self._in_blocks(population, shifts, run)
         return values
@@ -62,14 +61,14 @@ class Integrator:
         """For each level: the prediction, its weight, and its slope along each effect."""
         terms = np.zeros((len(self.cohort.levels), 2 + self.effects * self.differences))
 
-        def run(part: slice, cohort: Cohort, variants: Variants, work: patient.Work) -> None:
-            patient.linearise(cohort, variants, self.setup, work, modes[part], terms)
+        def run(part: slice, cohort: Cohort, variants: Variants, work: joint.Work) -> None:
+            integrals.linearise(cohort, variants, self.setup, work, modes[part], terms)
 
         self._in_blocks(population, shifts, run)
         return terms
 
     def _in_blocks(
-        self, population: Population, shifts: Floats, run: Callable[[slice, Cohort, Variants, patient.Work], None]
+        self, population: Population, shifts: Floats, run: Callable[[slice, Cohort, Variants, joint.Work], None]
     ) -> None:
         model, patients, count = self.events.model, self.cohort.patients, len(population.share)
         own = np.arange(count) == 0
@@ -95,13 +94,13 @@ class Integrator:
             cost = int(patients["rows"].sum()) * count * (model.draws // WIDTH if self.method == "mcpem" else 1)
             in_threads(work_through, len(patients), least=1 + THREAD_ROWS * len(patients) // cost)
 
-    def _workspace(self) -> patient.Work:
+    def _workspace(self) -> joint.Work:
         try:
             return self._spare.pop()
         except IndexError:
             model = self.events.model
             count = 2 * padded(model.draws // 2) if self.method == "mcpem" else 0
-            return patient.workspace(
+            return joint.workspace(
                 self.cohort.patients, self.effects * self.differences, _draws(self.effects, count, model.seed)
             )
 
@@ -110,5 +109,5 @@ class Integrator:
 def _draws(effects: int, count: int, seed: int) -> Floats:
     """Sets of opposite pairs, which the patients take in turn. The same draws serve every step of a fit."""
     half = np.random.default_rng(seed).standard_normal((DRAW_SETS, effects, count // 2))
-    half[..., ::WIDTH] *= patient.WIDE
+    half[..., ::WIDTH] *= integrals.WIDE
     return np.concatenate([half, -half], axis=2)

@@ -1,0 +1,132 @@
+"""Each method's integral over one patient's effects."""
+
+import math
+
+from farm.engine.compartmental.joint import (
+    ADJOINT,
+    FACTOR,
+    FO,
+    GRADIENT,
+    LAPLACE,
+    MCPEM,
+    SCORE,
+    STEP,
+    TRIAL,
+    Case,
+    Cohort,
+    Setup,
+    Variants,
+    Work,
+    altered,
+    case_of,
+    evaluate,
+    expand,
+    lay_stencil,
+)
+from farm.engine.compartmental.kinetics import SOFT_LAG
+from farm.engine.compartmental.lanes import (
+    WIDTH,
+    exp_and_expm1,
+    kernel_entry,
+    kernel_inner,
+    load,
+    spread,
+    store,
+)
+from farm.engine.compartmental.modes import divide, factorise, find_mode, move
+from farm.engine.compartmental.residual import weight_and_score
+from farm.engine.values import Floats
+
+# One Monte Carlo draw in eight is twice as wide, which bounds the weights of a skewed posterior.
+WIDE = 2.0
+
+
+@kernel_inner
+def _sampled(case: Case, work: Work, z: Floats) -> float:
+    """-2 ln of the mean importance weight, over draws that are placed by the mode and the factorised information."""
+    size, points, joint = case.size, work.points, work.joint
+    draws = work.draws[case.rank % len(work.draws)]
+    count = draws.shape[1]
+    for lane in range(0, count, WIDTH):
+        for i in range(size - 1, -1, -1):
+            rest = load(draws, (i, lane))
+            for k in range(i + 1, size):
+                rest = rest - work.matrices[FACTOR, k, i] * (load(points, (k, lane)) - z[k])
+            store(points, (i, lane), rest / work.matrices[FACTOR, i, i] + z[i])
+    centre = joint[0]
+    evaluate(altered(case, case.error, case.setup.shape & ~SOFT_LAG), work, count)
+    weights = spread(0.0)
+    for lane in range(0, count, WIDTH):
+        square = spread(0.0)
+        for i in range(size):
+            square = square + load(draws, (i, lane)) * load(draws, (i, lane))
+        wide = exp_and_expm1(square * (0.5 - 0.5 / WIDE**2) - size * math.log(WIDE))[0]
+        weights = weights + exp_and_expm1((centre + square - load(joint, (lane,))) * 0.5)[0] / (7 / 8 + wide / 8)
+    store(joint, (0,), weights)
+    total = 0.0
+    for lane in range(WIDTH):
+        total += joint[lane]
+    return centre - 2 * math.log(total / count)  # type: ignore[no-any-return]
+
+
+@kernel_inner
+def _marginal(case: Case, work: Work, z: Floats) -> float:
+    """-2 ln p(levels) by the case's method, expanded at z: the mode, or zero for FO."""
+    method = case.setup.method
+    value = expand(case, work, z, method == LAPLACE)
+    log_determinant = factorise(work.matrices, case.size, method == LAPLACE)
+    if method == FO:
+        value -= divide(work.matrices, work.vectors, case.size, SCORE, STEP)
+    elif method == MCPEM:
+        value = _sampled(case, work, z)
+    return value + log_determinant
+
+
+@kernel_inner
+def _set_adjoint(case: Case, work: Work, z: Floats) -> None:
+    """v = H^-1 d marginal / dz. Then marginal - v' gradient, at a constant z, changes as if z followed the mode."""
+    size, h, trial = case.size, case.setup.spacing, work.vectors[TRIAL]
+    move(trial, z, z, 0.0, size)
+    for i in range(size):
+        slope = 0.0
+        for sign in (1.0, -1.0):
+            trial[i] = z[i] + sign * h
+            slope += sign * _marginal(case, work, trial) / (2 * h)
+        trial[i], work.vectors[ADJOINT, i] = z[i], slope
+    expand(case, work, z, True)
+    factorise(work.matrices, size, True)
+    divide(work.matrices, work.vectors, size, ADJOINT, ADJOINT)
+
+
+@kernel_entry
+def marginals(
+    cohort: Cohort, variants: Variants, setup: Setup, thorough: bool, work: Work, modes: Floats, values: Floats
+) -> None:
+    """Update each patient's mode, and write -2 ln p(levels) under each variant: to first order, but for the first."""
+    for index in range(len(cohort.patients)):
+        z = modes[index]
+        for variant in range(len(variants.table)):
+            case = case_of(cohort, variants, setup, index, variant)
+            if variant == 0 and setup.method != FO:
+                find_mode(case, work, z, thorough)
+            if variant == 1 and setup.method != FO:
+                _set_adjoint(case_of(cohort, variants, setup, index, variant - 1), work, z)
+            values[index, variant] = _marginal(case, work, z)
+            for i in range(case.size if variant > 0 and setup.method != FO else 0):
+                values[index, variant] -= work.vectors[ADJOINT, i] * work.vectors[GRADIENT, i]
+
+
+@kernel_entry
+def linearise(cohort: Cohort, variants: Variants, setup: Setup, work: Work, modes: Floats, terms: Floats) -> None:
+    """Write a row for each level: the prediction at `modes`, its weight, and its slopes if `terms` has room."""
+    for index in range(len(cohort.patients)):
+        case = case_of(cohort, variants, setup, index, 0)
+        slopes = min(case.size, terms.shape[1] - 2)
+        lay_stencil(work.points, modes[index], case.size, slopes, setup.spacing, False)
+        evaluate(case, work, 1 + 2 * slopes)
+        for level in range(len(case.levels)):
+            row, predicted = terms[cohort.patients[index].level + level], work.predicted[level]
+            row[0] = predicted[0]
+            row[1] = weight_and_score(case.error, case.levels[level], predicted[0], setup.method != FO)[0]
+            for i in range(slopes):
+                row[2 + i] = (predicted[1 + 2 * i] - predicted[2 + 2 * i]) / (2 * setup.spacing)
