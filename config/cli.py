@@ -5,12 +5,36 @@ import sys
 
 from farm import commands
 
+PORTAL_SUMMARIES = {
+    "demo": "Serve the portal with example data and accounts.",
+    "serve": "Serve the portal, with its workers and their schedule.",
+    "invite_operator": "Print a link that makes someone an operator.",
+}
+
 
 def main() -> None:
     words = sys.argv[1:]
-    if words and words[0] in commands.SUMMARIES:
+    if words in ([], ["-h"], ["--help"]):
+        print("usage: dosefarm COMMAND [--help]\n")
+        for name, summary in (commands.SUMMARIES | PORTAL_SUMMARIES).items():
+            print(f"  {name:17}{summary}")
+        print("\n`dosefarm help` lists Django's commands too.")
+    elif words[0] in commands.SUMMARIES:
         sys.exit(commands.run(words))
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+    else:
+        run_with_django(words)
+
+
+def run_with_django(words: list[str]) -> None:
+    from django.conf import settings
+    from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line
 
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+    if words[0] == "demo":
+        os.environ["DOSEFARM_DEMO"] = "true"
+    try:
+        settings.INSTALLED_APPS  # noqa: B018  Django would hide a fault in the settings behind "unknown command".
+    except (ImproperlyConfigured, OSError) as error:
+        sys.exit(f"dosefarm: {error}")
     execute_from_command_line(["dosefarm", *words])

@@ -23,5 +23,10 @@ def family_of(model: Model) -> Family:
     return found
 
 
+def has_depot(model: Model) -> bool:
+    """Whether doses are absorbed, so that an intravenous one must say that it is not."""
+    return "KA" in getattr(model, "parameters", ())
+
+
 def fit(model: Model, data: Dataset, *, progress: Progress = silent, start: Model | None = None) -> Fit:
     return family_of(model).fit(model, data, progress, start)

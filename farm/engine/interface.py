@@ -76,6 +76,42 @@ class Posterior(Protocol):
 
 
 @dataclass(frozen=True)
+class PlannedDose:
+    """On the clock of the patient's data, at `now_h` or later."""
+
+    time_h: float
+    amount_mg: float
+    infusion_h: float = 0.0
+
+
+class Sampled(Forecast, Protocol):
+    @property
+    def values(self) -> Floats:
+        """A row for each regimen or time. A column is the same draw in every forecast, so chances can be joined."""
+
+
+class TimedPosterior(Posterior, Protocol):
+    """What a family that reads events can tell besides."""
+
+    now_h: float
+
+    @property
+    def doubts(self) -> Sequence[str]:
+        """Why it has not converged, in words for the clinician."""
+
+    def forecast(
+        self, regimens: Sequence[Regimen], measure: Measure = "level", changes: Mapping[str, float] | None = None
+    ) -> Sampled: ...
+
+    def curve(self, times_h: Sequence[float], plan: Sequence[PlannedDose]) -> Sampled: ...
+
+    def auc(self, start_h: float, end_h: float, plan: Sequence[PlannedDose]) -> Sampled: ...
+
+    def information(self, times_h: Sequence[float], plan: Sequence[PlannedDose], target: Floats) -> Floats:
+        """For each time, the share of the uncertainty in `target`, a forecast's row, that a level then would remove."""
+
+
+@dataclass(frozen=True)
 class Family:
     """`layout` says which table the family reads: a row for each steady-state level, or a row for each event.
 

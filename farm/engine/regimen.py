@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class Regimen:
     """`amounts_mg[i]` is given `offsets_h[i]` into each cycle. No amounts is no drug.
 
-    For a daily or longer cycle the offsets are clock hours; for a shorter one they count from the regimen's start.
+    The offsets are clock hours, unless the one offset is 0: then the doses count from the regimen's start.
+    A dose at midnight has the offset 24.
     """
 
     amounts_mg: tuple[float, ...]
@@ -18,3 +19,10 @@ class Regimen:
     @property
     def daily_mg(self) -> float:
         return round(sum(self.amounts_mg) * 24 / self.cycle_h, 6)
+
+    @property
+    def on_the_clock(self) -> bool:
+        return self.offsets_h != (0,)
+
+
+NOTHING = Regimen((), ())

@@ -1,0 +1,15 @@
+from django.conf import settings
+from django.core.management import CommandError
+from farm.demo.seed import seed
+
+from config.cli import PORTAL_SUMMARIES
+from config.management.commands import serve
+
+
+class Command(serve.Command):
+    help = PORTAL_SUMMARIES["demo"]
+
+    def welcome(self, address: str) -> list[str]:
+        if not settings.DEMO:
+            raise CommandError("Start the demo with `dosefarm demo`, which gives it a data folder of its own.")
+        return ["", *(f"  {role:14}{email:26}{password}" for role, email, password in seed())]

@@ -1,0 +1,14 @@
+from typing import Any
+
+from django.core.management import BaseCommand
+from django.urls import reverse
+
+from config.cli import PORTAL_SUMMARIES
+from farm.sites.actions import invite_first_operator
+
+
+class Command(BaseCommand):
+    help = PORTAL_SUMMARIES["invite_operator"]
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.stdout.write(f"Open this path on the portal: {reverse('join', args=[invite_first_operator()])}")

@@ -1,0 +1,1 @@
+"""Recommendations, alerts and consult notes."""

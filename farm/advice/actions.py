@@ -1,0 +1,245 @@
+"""Giving advice, deciding on it, and prescribing what was decided."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Model
+from django.utils import timezone
+
+from farm.advice import onset, timed
+from farm.advice.answer import Advice, Choice, Kind
+from farm.advice.case import Case, Step
+from farm.advice.casework import Casework
+from farm.advice.models import Addendum, Alert, Note, Prescription, Recommendation
+from farm.advice.recommend import recommend
+from farm.advice.what_if import try_out
+from farm.advice.words import day
+from farm.drugs.models import Drug
+from farm.engine.errors import Refusal
+from farm.engine.interface import Posterior
+from farm.engine.regimen import NOTHING
+from farm.engine.regimen import Regimen as Pattern
+from farm.pool.models import Version, live_version
+from farm.records import actions as records
+from farm.records.models import KINDS, Dose, Entry, Patient, Regimen, Retired
+from farm.records.record import Record
+from farm.records.writing import NeedsConfirmation, lock
+from farm.sites.access import audit, require
+from farm.sites.models import Role, User
+
+A_MINUTE = timedelta(minutes=1)
+LATEST_START = timedelta(days=3)
+OVERTAKEN = "The record or the model has changed since this advice was given. Read the new advice, and decide on that."
+
+
+@dataclass(frozen=True)
+class Consultation:
+    """`posterior` is None where advice is withheld, so that no figure from the model is shown either."""
+
+    record: Record
+    drug: Drug
+    version: Version | None
+    case: Case
+    advice: Advice
+    posterior: Posterior | None
+
+    @property
+    def regimen(self) -> Pattern | None:
+        """The one that the advice leads to."""
+        return self.advice.choice.final(self.case)
+
+    @property
+    def fingerprint(self) -> str:
+        """The substance, and then when it is to be given."""
+        steps, any_time = self.advice.choice.steps, self.case.any_time
+        return self.substance + _digest(
+            self.case.now.date(), [each.start if any_time else each.start.date() for each in steps]
+        )
+
+    @property
+    def substance(self) -> str:
+        """The same for as long as the advice stands."""
+        choice = self.advice.choice
+        basis = (
+            self.drug.revision_id,
+            self.version and self.version.pk,
+            self.record.patient.revision,
+            self.case.targets,
+        )
+        return _digest(
+            basis,
+            choice.kind,
+            choice.hold,
+            choice.load and choice.load.amount_mg,
+            [each.regimen for each in choice.steps],
+        )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def consult(*, actor: User, record: Record, drug: Drug) -> Consultation:
+    require(actor, Role.CLINICIAN, record.patient.site_id)
+    now, version = timezone.now(), live_version(drug)
+    course = record.course(drug, now)
+    if course is None:
+        raise Refusal(f"The patient has no course of {drug}.")
+    work = Casework(record, course, (version or drug.revision).model, now)
+    advice, posterior = recommend(work.case, work.posterior if version else None)
+    return Consultation(record, drug, version, work.case, advice, posterior)
+
+
+def keep(*, actor: User, consultation: Consultation) -> Recommendation:
+    """Store advice that is about to be shown, unless the same is stored already."""
+    record, drug = consultation.record, consultation.drug
+    if kept := record.patient.recommendations.filter(fingerprint=consultation.fingerprint).first():
+        return kept
+    values = {
+        "drug": drug,
+        "version": consultation.version,
+        "revision": drug.revision,
+        "patient_revision": record.patient.revision,
+        "inputs": {name: [row.pk for row in record.current(kind, drug)] for name, kind in KINDS.items()},
+        "content": consultation.advice.model_dump_json(exclude_defaults=True),
+    }
+    with transaction.atomic():
+        kept, _ = record.patient.recommendations.get_or_create(fingerprint=consultation.fingerprint, defaults=values)
+        _audit(actor, "was given advice", kept, record.patient)
+    return kept
+
+
+@transaction.atomic
+def decide(
+    *,
+    actor: User,
+    recommendation: Recommendation,
+    decision: Note.Decision,
+    reason: str = "",
+    instead: Pattern | None = None,
+    confirmed: str = "",
+) -> Note:
+    patient = recommendation.patient
+    lock(patient)
+    record = Record.of(patient)
+    now = consult(actor=actor, record=record, drug=record.drugs[recommendation.drug_id])
+    if not recommendation.fingerprint.startswith(now.substance) or _has_expired(recommendation.advice.choice):
+        raise Refusal(OVERTAKEN)
+    if Note.objects.filter(recommendation=recommendation).exists():
+        raise Refusal("Someone has already decided on this advice.")
+    if not now.advice.can_be_decided:
+        raise Refusal("There is no dose to decide on yet.")
+    if decision != Note.Decision.ACCEPTED and not reason.strip():
+        raise ValidationError({"reason": "Say why, for whoever reads the note."})
+    chosen = {Note.Decision.ACCEPTED: recommendation.advice.choice, Note.Decision.DECLINED: None}.get(decision)
+    if decision == Note.Decision.CHANGED:
+        chosen = _changed(now, instead, confirmed)
+    identity = record.identity
+    born = f", born {day(identity.birth_date)}" if identity.birth_date else ""
+    note = Note.objects.create(
+        recommendation=recommendation,
+        decision=decision,
+        reason=reason.strip(),
+        chosen=chosen.model_dump_json(exclude_defaults=True) if chosen else "",
+        patient_details=f"{identity.code} · {identity.label}{born}",
+        author=actor,
+    )
+    seen = patient.alerts.filter(drug=now.drug, kind__in=[Alert.Kind.NEW_LEVEL, Alert.Kind.INTERACTION], closed_at=None)
+    seen.update(closed_at=timezone.now(), closed_by=actor, response="A consult note was written.")
+    _audit(actor, f"{decision} advice", note, patient)
+    return note
+
+
+def _changed(now: Consultation, regimen: Pattern | None, confirmed: str) -> Choice:
+    if regimen is None or now.posterior is None:
+        raise ValidationError({"dose": "Give the dose that you chose instead."})
+    trial = try_out(now.case, now.posterior, regimen, {})
+    chances, against = trial.chances, trial.objections
+    question = NeedsConfirmation([(None, "dose", text) for text in against])
+    if against and confirmed != question.token:
+        raise question
+    start, hold = onset.first_dose(now.case, now.posterior, regimen) if now.case.any_time else (now.case.now, False)
+    steps, expires = (Step(start=start, regimen=regimen),), now.advice.choice.expires
+    return Choice(kind=Kind.ADJUST, steps=steps, hold=hold, chances=chances, because=tuple(against), expires=expires)
+
+
+def _has_expired(choice: Choice) -> bool:
+    return choice.expires is not None and timezone.now() > choice.expires
+
+
+def bar_to_prescribing(note: Note) -> str:
+    """Why the note's regimen cannot be recorded as prescribed, if it cannot."""
+    recommendation = note.recommendation
+    if note.choice is None or not note.choice.steps or note.choice.kind == Kind.CONTINUE:
+        return "This note changes no dose."
+    if Prescription.objects.filter(note=note).exists():
+        return "It is recorded as prescribed already."
+    if recommendation.patient.revision != recommendation.patient_revision:
+        return "The record has changed since this note. Get new advice, or record the regimen by hand."
+    if _has_expired(note.choice):
+        return "This note is too old to prescribe from. Get new advice, or record the regimen by hand."
+    return ""
+
+
+@transaction.atomic
+def prescribe(*, actor: User, note: Note, starts_at: datetime) -> None:
+    """A later start moves every step by as much, so that none is cut short."""
+    recommendation, choice = note.recommendation, note.choice
+    patient, drug = recommendation.patient, recommendation.drug
+    require(actor, Role.CLINICIAN, patient.site_id)
+    lock(patient)
+    if (bar := bar_to_prescribing(note)) or choice is None:
+        raise Refusal(bar)
+    if starts_at < choice.begins.replace(second=0, microsecond=0):
+        raise ValidationError({"starts_at": "This is earlier than the note allows."})
+    if starts_at > choice.begins + (LATEST_START if choice.steps[0].regimen.on_the_clock else timed.STANDS_FOR):
+        raise ValidationError({"starts_at": "This is too long after the advice. Get new advice nearer the time."})
+    now, shift = timezone.now(), starts_at - choice.begins
+    shared = {"drug": drug, "formulation": recommendation.advice.formulation_key}
+    entries: list[Entry] = []
+    if (starts_at > now and (choice.hold or not choice.steps[0].regimen.on_the_clock)) or choice.load:
+        # The old regimen must give no dose before the new one's first.
+        entries.append(Regimen(at=min(now, starts_at), pattern=NOTHING, **shared))
+    if load := choice.load:
+        given = {"amount_mg": load.amount_mg, "infusion_h": load.infusion_h, "status": Dose.Status.ORDERED}
+        entries.append(Dose(at=starts_at, extra=True, **given, **shared))
+    for step in choice.steps:
+        # Within the minute that a form can show, a start of "now" is now: after whatever was recorded before it.
+        start = step.start + shift
+        entries.append(Regimen(at=now if now - A_MINUTE < start < now else start, pattern=step.regimen, **shared))
+    records.prescribe(actor=actor, patient=patient, drug=drug, entries=entries)
+    _audit(actor, "prescribed", Prescription.objects.create(note=note, starts_at=starts_at, author=actor), patient)
+
+
+@transaction.atomic
+def add_addendum(*, actor: User, note: Note, text: str) -> None:
+    patient = note.recommendation.patient
+    require(actor, Role.CLINICIAN, patient.site_id)
+    addendum = Addendum(note=note, text=text, author=actor)
+    addendum.full_clean()
+    addendum.save()
+    _audit(actor, "added addendum", addendum, patient)
+
+
+def corrections_since(recommendation: Recommendation, record: Record) -> list[Entry]:
+    """The rows that the advice rested on, and that have since been found wrong."""
+    wrong = (Retired.CORRECTED, Retired.WITHDRAWN)
+    rows = [row for rows in record.entries.values() for row in rows if row.retired_as in wrong]
+    return [row for row in rows if row.pk in recommendation.inputs.get(row.kind, ())]
+
+
+@transaction.atomic
+def acknowledge(*, actor: User, alert: Alert, response: str) -> None:
+    require(actor, Role.CLINICIAN, alert.site_id)
+    if alert.is_urgent and not response.strip():
+        raise ValidationError({"response": "Say what was done about it."})
+    still_open = Alert.objects.filter(pk=alert.pk, closed_at=None)
+    if still_open.update(closed_at=timezone.now(), closed_by=actor, response=response):
+        _audit(actor, "acknowledged alert", alert, alert.patient)
+
+
+def _audit(actor: User, action: str, subject: Model, patient: Patient) -> None:
+    audit(actor, action, subject, site_id=patient.site_id, patient=patient.uuid)

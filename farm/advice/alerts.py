@@ -1,0 +1,68 @@
+"""Keeps each site's list of who needs attention. It hangs on the one path by which records change."""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime, time, timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from farm.advice.case import Case, SeenLevel
+from farm.advice.casework import Casework
+from farm.advice.explain import change_in_words
+from farm.advice.models import Alert
+from farm.advice.monitoring import level_due
+from farm.advice.words import day, level_value
+from farm.pool.models import live_version
+from farm.records.models import Entry, Level
+from farm.records.record import Record
+from farm.records.usability import Use
+from farm.sites.models import Role
+from farm.sites.notifications import notify
+
+
+def on_record_changed(*, record: Record, added: Sequence[Entry], **_: Any) -> None:
+    refresh_alerts(record, {entry.pk for entry in added if isinstance(entry, Level)})
+
+
+def refresh_alerts(record: Record, new_levels: Collection[int]) -> None:
+    now, patient = timezone.now(), record.patient
+    standing = []
+    for drug in record.treated_with():
+        course, version = record.course(drug, now), live_version(drug)
+        if course is None:
+            continue
+        case = Casework(record, course, (version or drug.revision).model, now).case
+        for kind, cause, text, due_at in _causes(case, new_levels):
+            alert, created = Alert.objects.get_or_create(
+                patient=patient,
+                drug=drug,
+                kind=kind,
+                cause=cause,
+                defaults={"site": patient.site, "text": text, "due_at": due_at},
+            )
+            standing.append(alert.pk)
+            if created and alert.is_urgent:
+                body = f"An alert level is waiting at {patient.site}. Sign in to Dosefarm to see it and acknowledge it."
+                notify(Role.CLINICIAN, patient.site_id, subject=f"Alert level at {patient.site}", body=body)
+    # These two follow from the record, and go when their cause does. A level stays until someone has seen it.
+    derived = patient.alerts.filter(kind__in=[Alert.Kind.INTERACTION, Alert.Kind.OVERDUE], closed_at=None)
+    derived.exclude(pk__in=standing).delete()
+
+
+def _causes(case: Case, new_levels: Collection[int]) -> Iterator[tuple[Alert.Kind, str, str, datetime]]:
+    for level in case.levels:
+        if level.id in new_levels and (level.is_alert or level.use != Use.SET_ASIDE):
+            kind = Alert.Kind.ALERT_LEVEL if level.is_alert else Alert.Kind.NEW_LEVEL
+            # Not by id, since an answer about missed doses supersedes the row and is no new level.
+            yield kind, f"{level.at.timestamp():.0f} {level.value:g}", _in_words(case, level), min(level.at, case.now)
+    for change in () if case.ended else case.changes:
+        text = f"{change_in_words(case, change.column, change.present)} on {day(change.at)}"
+        yield Alert.Kind.INTERACTION, f"{change.column} {change.at.timestamp():.0f}", text, change.at
+    if due := level_due(case):
+        overdue = datetime.combine(due.date() + timedelta(days=1), time(), due.tzinfo)
+        yield Alert.Kind.OVERDUE, due.date().isoformat(), f"A level was due on {day(due)}", overdue
+
+
+def _in_words(case: Case, level: SeenLevel) -> str:
+    place = ", above the window" if case.is_high(level) else ", below the window" if case.is_low(level) else ""
+    return f"{level_value(case, level)} on {day(level.at)}{'' if level.is_alert else place}"

@@ -1,0 +1,227 @@
+"""Reads a patient's record into a Case, and into the table that the model reads."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from farm.advice.case import Case, Change, SeenLevel, Step
+from farm.drugs.definition import Indication
+from farm.drugs.models import Drug, SiteWindow
+from farm.drugs.vocabulary import vocabulary
+from farm.engine.families import family_of
+from farm.engine.interface import Measure, Posterior
+from farm.engine.model import Model
+from farm.records.covariates import Covariates, entered_columns
+from farm.records.doses import Intake, intakes
+from farm.records.history import History
+from farm.records.models import Comedication, Course, Dose, Level, Regimen, Target, Wellness
+from farm.records.record import Record
+from farm.records.tabulate import tabulate
+from farm.records.usability import OF_THE_LEVEL, Use, judge_levels
+
+WELLNESS_LASTS = timedelta(days=30)
+# A level counts as a trough in the last part of its dosing interval.
+TROUGH_FROM = 0.8
+LOOK_AHEAD_S = 14 * 86400
+
+
+class Casework:
+    def __init__(self, record: Record, course: Course, model: Model, now: datetime) -> None:
+        self.record, self.course, self.model = record, course, model
+        self.drug: Drug = record.drugs[course.drug_id]
+        self.definition, self.zone = self.drug.definition, record.patient.site.zone
+        self.now = now.astimezone(self.zone)
+        # A second on, so that what was recorded as of now is in force.
+        self.seconds = float(int(now.timestamp()) + 1)
+        self.history = History.of_patient(record, self.drug)
+        self.covariates = Covariates(self.history)
+        self.judged = judge_levels(self.history, model, self.covariates, now=self.seconds)
+        self.columns = (model.columns | self.definition.columns) - OF_THE_LEVEL
+        self.regimens = record.regimens(self.drug, course)
+
+    def posterior(self, without: Collection[int] = ()) -> Posterior:
+        data = tabulate(self.history, self.model, self.covariates, self.judged, visit_at=self.seconds, without=without)
+        return family_of(self.model).posterior(self.model, data)
+
+    @cached_property
+    def case(self) -> Case:
+        begun = [row for row in self.regimens if row.at <= self.now]
+        formulation = self.definition.formulation(begun[-1].formulation if begun else self.course.formulation)
+        assert formulation is not None
+        restarted, gap_h = self._gaps()
+        levels, current = self._levels(), None if gap_h else self._current(begun)
+        (targets, source), any_time = self._targets(), bool(self.definition.dosing.intervals_h)
+        upsets = [row.until or row.at for row in self._doses if row.status not in Dose.TAKEN or row.extra]
+        return Case(
+            now=self.now,
+            definition=self.definition,
+            indication=self.indication,
+            formulation=formulation,
+            targets=targets,
+            target_source=source,
+            values=self._values(),
+            model_columns=self.model.columns - OF_THE_LEVEL,
+            course_start=self._local(self.course.at),
+            run_start=self.now if gap_h else restarted or self._local(self.course.at),
+            titrating=self.course.fresh or restarted is not None or gap_h is not None,
+            current=current,
+            ended=not self.course.covers(self.now),
+            paused=bool(begun) and not begun[-1].daily_mg,
+            gap_h=gap_h,
+            planned=tuple(self._step(row) for row in self.regimens if row.at > self.now),
+            upset_at=self._local(max(upsets)) if upsets else None,
+            levels=levels,
+            changes=self._changes(levels),
+            well=self._well(levels, current),
+            measured=self._measured(),
+            unaccounted=self._unaccounted(),
+            intakes=tuple(self._intakes) if any_time else (),
+            coming=tuple(each for each in self._all_intakes if each.seconds >= self.seconds) if any_time else (),
+        )
+
+    @cached_property
+    def indication(self) -> Indication:
+        indication = self.definition.indication(self.course.indication)
+        assert indication is not None
+        return indication
+
+    @cached_property
+    def _doses(self) -> list[Dose]:
+        return [row for row in self.record.current(Dose, self.drug) if self.course.covers(row.at)]
+
+    @cached_property
+    def _all_intakes(self) -> list[Intake]:
+        patient = self.record.patient.pk
+        return intakes(self.history, {patient: self.seconds + LOOK_AHEAD_S})[patient]
+
+    @cached_property
+    def _intakes(self) -> list[Intake]:
+        return [each for each in self._all_intakes if each.seconds < self.seconds]
+
+    def _local(self, moment: datetime | float) -> datetime:
+        return (
+            moment.astimezone(self.zone) if isinstance(moment, datetime) else datetime.fromtimestamp(moment, self.zone)
+        )
+
+    def _step(self, row: Regimen) -> Step:
+        return Step(start=self._local(row.at), regimen=row.pattern)
+
+    def _current(self, begun: list[Regimen]) -> Step | None:
+        dosed = [row for row in begun if row.daily_mg]
+        if not dosed:
+            return None
+        changes = [row for before, row in pairwise(dosed) if before.daily_mg != row.daily_mg]
+        return Step(start=self._local((changes or dosed[:1])[-1].at), regimen=dosed[-1].pattern)
+
+    def _gaps(self) -> tuple[datetime | None, float | None]:
+        """When dosing last resumed after a long gap, and the hours of a gap that still calls for a restart."""
+        dosing = self.definition.dosing
+        if dosing.intervals_h or not (self._doses or any(not row.daily_mg for row in self.regimens)):
+            return None, None
+        longest = 3600 * (dosing.restart_after_gap_h or 48 * self.definition.levels.steady_state_days)
+        start = self.course.at.timestamp()
+        times = [start, *(each.seconds for each in self._intakes if each.taken and each.seconds >= start), self.seconds]
+        gaps = [(last, resumed) for last, resumed in pairwise(times) if resumed - last >= longest]
+        if not gaps or (len(times) == 2 and self.course.fresh):
+            return None, None
+        last, resumed = gaps[-1]
+        # Doses since a recent gap are only assumed, until someone records a new regimen or a given dose.
+        anew = any(row.daily_mg and last < row.at.timestamp() < self.seconds for row in self.regimens)
+        given = any(each.status == Dose.Status.GIVEN and each.seconds > last for each in self._intakes)
+        if anew or given or self.seconds - resumed > longest:
+            return self._local(resumed), None
+        return None, (resumed - last) / 3600
+
+    def _targets(self) -> tuple[Mapping[Measure, tuple[float, float]], str]:
+        targets, key = dict(self.indication.targets), self.indication.key
+        if not targets:
+            return targets, self.indication.source
+        measure = next(iter(targets))
+        own = [row for row in self.record.current(Target, self.drug) if (row.indication, row.measure) == (key, measure)]
+        if own := [row for row in own if self.course.covers(row.at)]:
+            return targets | {measure: (own[-1].low, own[-1].high)}, f"this patient's own: {own[-1].reason}"
+        windows = SiteWindow.objects.filter(site=self.record.patient.site_id, drug=self.drug, indication=key)
+        if window := windows.filter(measure=measure).first():
+            return targets | {measure: (window.low, window.high)}, f"this site's: {window.reason}"
+        return targets, self.indication.source
+
+    def _values(self) -> dict[str, float]:
+        columns = self.columns | entered_columns(self.columns) | {"AGE", "FEMALE"}
+        values = self.covariates.at(columns, self.history.patients["id"], np.array([self.seconds]))
+        return {"TAD": self.definition.levels.sample_after_h} | {
+            name: float(value[0]) for name, value in values.items()
+        }
+
+    def _levels(self) -> tuple[SeenLevel, ...]:
+        judged = dict(zip(self.judged.ids.tolist(), zip(self.judged.values, self.judged.use, strict=True), strict=True))
+        rows = self.record.current(Level, self.drug)
+        return tuple(self._level(row, float(judged[row.pk][0]), Use(judged[row.pk][1])) for row in rows)
+
+    def _level(self, row: Level, value: float, use: Use) -> SeenLevel:
+        after_dose_h = (row.at - row.last_dose_at).total_seconds() / 3600 if row.last_dose_at else None
+        is_trough, daily_mg = True, row.daily_mg
+        if self.definition.dosing.intervals_h:
+            before = [each for each in self._intakes if each.taken and each.seconds < row.at.timestamp()]
+            after_dose_h = (row.at.timestamp() - before[-1].seconds) / 3600 if before else None
+            regimen = next((each for each in reversed(self.regimens) if each.at < row.at and each.daily_mg), None)
+            usual_h = regimen.cycle_h / len(regimen.amounts_mg) if regimen else self.definition.levels.sample_after_h
+            daily_mg = regimen.daily_mg if regimen else None
+            # With no alert level for a peak, the drug's levels are all judged alike.
+            is_trough = after_dose_h is None or after_dose_h >= TROUGH_FROM * usual_h or not self.indication.peak_alert
+        metabolite = row.metabolite if self.definition.levels.metabolite and not row.comparator else None
+        return SeenLevel(
+            id=row.pk,
+            at=self._local(row.at),
+            value=value,
+            daily_mg=daily_mg,
+            alert=self.indication.alert if is_trough else self.indication.peak_alert or self.indication.alert,
+            use=use,
+            comparator=row.comparator,
+            adherence=row.adherence,
+            after_dose_h=after_dose_h,
+            is_trough=is_trough,
+            metabolite=metabolite and metabolite * self.definition.levels.metabolite_factor(row.unit),
+            verified=row.verified,
+        )
+
+    def _is_flag(self, column: str) -> bool:
+        kind = self.definition.known_covariates.get(column)
+        return kind.is_flag if kind else column in vocabulary().medicine_columns
+
+    def _changes(self, levels: tuple[SeenLevel, ...]) -> tuple[Change, ...]:
+        used = [level.at for level in levels if level.use == Use.USED]
+        known_until = max([self.course.at, *used]).timestamp()
+        changes = []
+        for column in sorted(filter(self._is_flag, self.columns)):
+            steps = self.covariates.changes(column)
+            turns = [(at, value) for at, value in zip(steps.seconds, steps.values, strict=True) if at < self.seconds]
+            # At the course's very start it is the patient's state, and no change.
+            turns = [(at, value) for at, value in turns if at >= known_until and at > self.course.at.timestamp()]
+            if len(turns) % 2:
+                changes.append(Change(column, self._local(turns[-1][0]), bool(turns[-1][1])))
+        return tuple(changes)
+
+    def _well(self, levels: tuple[SeenLevel, ...], current: Step | None) -> bool | None:
+        """An answer holds until the next level or dose."""
+        since = max([self.now - WELLNESS_LASTS, *(level.at for level in levels), *([current.start] if current else [])])
+        answers = [row.well for row in self.record.current(Wellness, self.drug) if row.at >= since]
+        return answers[-1] if answers else None
+
+    def _measured(self) -> dict[str, tuple[tuple[datetime, float], ...]]:
+        entered = entered_columns(self.columns) & set(self.definition.known_covariates)
+        steps = {column: self.covariates.steps(column) for column in sorted(entered)}
+        return {
+            column: tuple(zip(map(self._local, each.seconds[:-1]), each.values[:-1].tolist(), strict=True))
+            for column, each in steps.items()
+        }
+
+    def _unaccounted(self) -> tuple[str, ...]:
+        columns = vocabulary().medicine_columns
+        accounted = {name for column in self.columns & set(columns) for name in columns[column]}
+        taken = [row.name for row in self.record.current(Comedication) if row.covers(self.now)]
+        courses = [row for row in self.record.current(Course) if row.covers(self.now) and row != self.course]
+        taken += [str(self.record.drugs[row.drug_id]) for row in courses]
+        return tuple(name for name in taken if not (known := set(vocabulary().medicines_in(name))) or known - accounted)

@@ -1,0 +1,163 @@
+"""What a clinician should know beside the dose, in plain words."""
+
+from collections.abc import Iterator
+from math import isnan
+from statistics import NormalDist
+
+from farm.advice.answer import Notice
+from farm.advice.case import Case, Change
+from farm.advice.rules import creatinine_trend
+from farm.advice.words import SPACE, a_day, day, figure, level_value, percent, sentence, the_level
+from farm.drugs.products import listed, milligrams
+from farm.drugs.vocabulary import DERIVED, vocabulary
+from farm.engine.expressions import parse
+from farm.engine.interface import Posterior
+from farm.engine.regimen import Regimen
+from farm.records.covariates import FORMULAS
+from farm.records.usability import WHY_NOT, Use
+
+NO_EFFECT = 0.05
+LEVELS_ON_A_NOTE = 5
+
+
+def notices(case: Case, posterior: Posterior | None) -> Iterator[Notice]:
+    level = case.latest
+    if case.ended:
+        return
+    if level and level.is_alert:
+        text = f"{the_level(case, level)} is at or above the alert level."
+        yield Notice(tone="danger", text=text, action="Check the patient for toxicity today.")
+    elif level and level.use != Use.USED:
+        text = f"{the_level(case, level)} is not used: {WHY_NOT[level.use]}."
+        yield Notice(tone="warning" if case.is_high(level) else "info", text=text)
+    if case.gap_h:
+        text = f"No dose was taken for {case.gap_h / 24:.0f} days, so tolerance may be lost."
+        yield Notice(tone="danger", text=text, action="Do not resume the old dose. Titrate again from the start.")
+    if trend := creatinine_trend(case):
+        text = f"The creatinine is {'rising' if trend > 0 else 'falling'}, so the kidneys may clear {'less' if trend > 0 else 'more'} than it suggests."
+        yield Notice(tone="warning", text=text, action="Check the creatinine and a level daily until it is stable.")
+    for change in case.changes:
+        yield _of_change(case, change, posterior)
+    for caution in [*case.cautions("no_increase"), *case.cautions("warn")]:
+        yield Notice(tone="warning", text=caution.text, action=caution.action)
+
+
+def change_in_words(case: Case, column: str, present: bool) -> str:
+    if column == "SMOKER":
+        return "Started smoking" if present else "Stopped smoking"
+    label = case.definition.label(column)
+    if column in vocabulary().medicine_columns:
+        return f"{'Started' if present else 'Stopped'} {label}"
+    return f"{sentence(label)} {'began' if present else 'ended'}"
+
+
+def _of_change(case: Case, change: Change, posterior: Posterior | None) -> Notice:
+    text = f"{change_in_words(case, change.column, change.present)} on {day(change.at)}, with no usable level since."
+    if posterior is None or change.column not in case.model_columns:
+        return Notice(tone="warning", text=text, action="The level may move, so check one.")
+    factor = 1 / posterior.dose_factor({change.column: float(not change.present)})
+    if abs(factor - 1) < NO_EFFECT:
+        return Notice(tone="info", text=text, action="The model expects little effect on the level.")
+    action = f"Expect the level to {'rise' if factor < 1 else 'fall'}. The dose correction factor is {factor:.2f}"
+    if case.current and case.current.start <= change.at:
+        action += f": about {a_day(float(f'{factor * case.daily_mg:.2g}'))} would keep the level as it was"
+    return Notice(tone="warning", text=text, action=action + ".")
+
+
+def findings(case: Case, posterior: Posterior, regimen: Regimen | None) -> Iterator[str]:
+    level = case.latest_used
+    if level is None:
+        yield "There is no usable level yet, so the forecast is that of similar patients."
+        return
+    yield clearance_in_words(posterior.gamma)
+    if regimen and case.window and (chance := posterior.chance_optimum(regimen, *case.window)) is not None:
+        yield f"The chance that this dose is already about as good as any for this patient is {percent(chance)}."
+    if usual := usual_rule_mg(case):
+        yield f"The usual rule (dose × target ÷ level) would have said {a_day(usual)}."
+    yield from _metabolite(case)
+    if any(each.use == Use.USED and not each.verified for each in case.levels):
+        yield "Some levels came from a laboratory's export, and nobody has verified their timing or steady state."
+
+
+def clearance_in_words(gamma: float) -> str:
+    share = NormalDist().cdf(abs(gamma))
+    if share < 0.65:
+        return "This patient clears the drug about as fast as similar patients do."
+    among = "99 in 100" if share > 0.99 else "19 in 20" if share > 0.95 else f"{min(9, round(10 * share))} in 10"
+    return f"This patient clears the drug {'more slowly' if gamma > 0 else 'faster'} than {among} similar patients."
+
+
+def usual_rule_mg(case: Case) -> float | None:
+    level = case.latest_used
+    if case.any_time or not (level and level.daily_mg and case.window) or level.comparator:
+        return None
+    target = (case.window[0] * case.window[1]) ** 0.5
+    return float(f"{level.daily_mg * target / level.value:.2g}")
+
+
+def _metabolite(case: Case) -> Iterator[str]:
+    rules = case.definition.levels
+    level = next((each for each in reversed(case.levels) if each.metabolite and each.use != Use.SET_ASIDE), None)
+    if level is None or not level.metabolite:
+        return
+    ratio = level.value / level.metabolite
+    text = (
+        f"The ratio of {case.definition.name.lower()} to {rules.metabolite} on {day(level.at)} was {figure(ratio, 2)}"
+    )
+    low, high = rules.metabolite_ratio or (0, float("inf"))
+    if ratio < low:
+        yield text + ": low, as after missed doses or with induced metabolism."
+    elif ratio > high:
+        yield text + ": high, as with inhibited metabolism or a sample drawn too early."
+    else:
+        yield text + (f", within the usual {low:g} to {high:g}." if rules.metabolite_ratio else ".")
+
+
+def assumptions(case: Case) -> Iterator[str]:
+    definition, kinds = case.definition, case.definition.known_covariates
+    columns = case.model_columns | {name for text in definition.formulas.values() for name in parse(text).names}
+    known = [_value_in_words(case, column) for column in sorted(columns | set(case.measured)) if column in case.values]
+    if known := list(dict.fromkeys(filter(None, known))):
+        yield f"Taken into account: {'; '.join(known)}."
+    for column in sorted(columns & set(FORMULAS)):
+        yield f"{sentence(definition.label(column))} is by {FORMULAS[column]}."
+    absent = [column for column, values in case.measured.items() if not values and kinds[column].assumed_absent]
+    if absent:
+        yield f"Assumed absent, as none is recorded: {listed([definition.label(column).split(',')[0] for column in absent])}."
+    if assumed := sum(each.status == "assumed" for each in case.intakes):
+        yield f"{assumed} of the doses so far are assumed from the regimen, and not confirmed as given."
+    if case.unaccounted:
+        yield f"Not accounted for: {listed(case.unaccounted)}. Check for interactions yourself."
+
+
+def _value_in_words(case: Case, column: str) -> str:
+    value, label, kind = (
+        case.values[column],
+        case.definition.label(column),
+        case.definition.known_covariates.get(column),
+    )
+    if isnan(value) or column == "TAD":
+        return ""
+    if column in ("MALE", "FEMALE"):
+        return "female" if case.values["FEMALE"] else "male"
+    if column == "AGE":
+        return f"age {age_in_words(value)}"
+    if column == "SMOKER":
+        return "smoker" if value else "non-smoker"
+    if column in DERIVED or (kind and not kind.is_flag):
+        return f"{label} {figure(value)}{SPACE}{kind.unit if kind else DERIVED[column][1]}".strip()
+    if kind and not kind.assumed_absent:
+        return f"{label}: {'yes' if value else 'no'}"
+    return label if value else ""
+
+
+def age_in_words(years: float) -> str:
+    return f"{int(years + 1 / 365)} years" if years >= 2 else f"{round(years * 365.25)} days"
+
+
+def level_rows(case: Case) -> Iterator[tuple[str, ...]]:
+    for level in case.levels[-LEVELS_ON_A_NOTE:]:
+        dose = f"{milligrams(level.daily_mg)} a day" if level.daily_mg else ""
+        timing = "" if level.after_dose_h is None else f"{figure(level.after_dose_h)}{SPACE}h"
+        use = "Used" if level.use == Use.USED else f"Not used: {WHY_NOT[level.use]}"
+        yield f"{day(level.at)}, {level.at:%H:%M}", level_value(case, level), dose, timing, use

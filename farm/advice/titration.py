@@ -1,0 +1,54 @@
+"""How fast a dose may rise: by the drug's titration schedule, and above that by its largest step."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from farm.advice.case import Case, Step
+from farm.drugs.definition import Rung, Titration
+from farm.drugs.products import hours_of
+from farm.engine.regimen import Regimen
+
+EARLY_ENOUGH = timedelta(hours=12)
+
+
+def schedule(case: Case) -> Titration | None:
+    return next((titration for titration in case.definition.titrations if case.evaluate(titration.when) > 0), None)
+
+
+def rungs(case: Case) -> Sequence[Rung]:
+    titration = schedule(case)
+    return titration.rungs if titration else ()
+
+
+def climb(case: Case, options: Mapping[float, Regimen], goal_mg: float) -> list[Step]:
+    """The quickest dated steps from the present dose to the goal, or as far as the options allow."""
+    steps: list[Step] = []
+    last, ladder = case.current, rungs(case)
+    while (dose := last.regimen.daily_mg if last else 0.0) < goal_mg:
+        rung = next((rung for rung in ladder if rung.daily_mg > dose), None)
+        highest = min(goal_mg, rung.daily_mg if rung else goal_mg, dose + case.step_mg if last else goal_mg)
+        if rung and rung.every_other_day and rung.daily_mg <= goal_mg:
+            regimen = Regimen((2 * rung.daily_mg,), hours_of(case.definition.dosing.times)[-1:], cycle_h=48)
+        elif within := [daily for daily in options if dose < daily <= highest]:
+            regimen = options[max(within)]
+        else:
+            break
+        start = max(case.now, last.start + _stay(case, ladder, dose)) if last else case.now
+        last = Step(start=start, regimen=regimen)
+        steps.append(last)
+    return steps
+
+
+def _stay(case: Case, ladder: Sequence[Rung], dose: float) -> timedelta:
+    """The least time on a dose before the next."""
+    if not ladder or dose > ladder[-1].daily_mg:
+        return timedelta(days=case.definition.dosing.step_days)
+    return timedelta(days=next((rung for rung in reversed(ladder) if rung.daily_mg <= dose), ladder[0]).days)
+
+
+def is_no_faster(planned: Sequence[Step], quickest: Sequence[Step], present_mg: float) -> bool:
+    def allowed(step: Step) -> float:
+        due = [each.regimen.daily_mg for each in quickest if each.start <= step.start + EARLY_ENOUGH]
+        return max([present_mg, *due])
+
+    return all(step.regimen.daily_mg <= allowed(step) for step in planned)

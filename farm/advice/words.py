@@ -1,0 +1,57 @@
+"""Numbers and dates as a clinician writes them."""
+
+from datetime import date, datetime
+
+import numpy as np
+
+from farm.advice.case import Case, SeenLevel
+from farm.drugs.definition import Definition
+from farm.drugs.products import milligrams
+
+MEASURES = {"level": "level", "trough": "trough", "peak": "peak", "auc24": "AUC over 24 h"}
+SPACE = "\N{NO-BREAK SPACE}"
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """To that many significant digits, but a whole number is never rounded further."""
+    if abs(value) >= 10 ** (digits - 1):
+        return f"{value:,.0f}"
+    return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
+
+
+def percent(chance: float) -> str:
+    """A model is never certain."""
+    return "under 1%" if chance < 0.005 else "over 99%" if chance >= 0.995 else f"{chance:.0%}"
+
+
+def day(moment: date) -> str:
+    return f"{moment.day}{SPACE}{moment:%b}{SPACE}{moment.year}"
+
+
+def minute(moment: datetime) -> str:
+    return f"{moment:%H:%M} on {moment:%a} {day(moment)}"
+
+
+def a_day(daily_mg: float) -> str:
+    return f"{milligrams(daily_mg)} a day"
+
+
+def unit_of(definition: Definition, measure: str) -> str:
+    unit = definition.levels.unit
+    return unit.replace("/", "·h/", 1) if measure == "auc24" else unit
+
+
+def level_value(case: Case, level: SeenLevel) -> str:
+    return f"{level.comparator}{figure(level.value)}{SPACE}{case.definition.levels.unit}"
+
+
+def the_level(case: Case, level: SeenLevel) -> str:
+    return f"The level of {level_value(case, level)} on {day(level.at)}"
+
+
+def between(low: float, high: float, unit: str) -> str:
+    return f"{figure(low)} to {figure(high)}{SPACE}{unit}" if low else f"under {figure(high)}{SPACE}{unit}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,1 @@
+"""The demo: example sites, accounts and records. Only `dosefarm demo` loads it."""

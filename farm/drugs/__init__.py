@@ -1,0 +1,1 @@
+"""Drugs: their units, targets, products, limits, cautions and models, all as data."""

@@ -1,0 +1,35 @@
+"""The starter library: for each drug a definition, and a model with its published prior."""
+
+import tomllib
+from pathlib import Path
+
+from django.db import transaction
+
+from farm.drugs.definition import Definition
+from farm.drugs.models import Drug, Revision
+
+FOLDER = Path(__file__).parent
+
+
+def library_names() -> list[str]:
+    return sorted(path.name.removesuffix(".model.toml") for path in FOLDER.glob("*.model.toml"))
+
+
+def read_entry(name: str, folder: Path = FOLDER) -> tuple[Definition, str]:
+    definition = Definition.model_validate(tomllib.loads((folder / f"{name}.toml").read_text("utf-8")))
+    return definition, (folder / f"{name}.model.toml").read_text("utf-8")
+
+
+@transaction.atomic
+def install_entry(name: str, folder: Path = FOLDER) -> Drug:
+    """As a draft. A drug that is there already is the curator's, and is left alone."""
+    if drug := Drug.objects.filter(slug=name).first():
+        return drug
+    definition, model_toml = read_entry(name, folder)
+    text = definition.model_dump_json(exclude_defaults=True)
+    return Drug.objects.create(slug=name, revision=Revision.objects.create(definition_json=text, model_toml=model_toml))
+
+
+def install_library() -> None:
+    for name in library_names():
+        install_entry(name)

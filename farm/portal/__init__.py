@@ -1,0 +1,1 @@
+"""Pages, charts and styles. Views parse, call an action, and render."""

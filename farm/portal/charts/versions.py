@@ -1,0 +1,31 @@
+"""A population parameter, version after version."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.utils.safestring import SafeString
+
+from farm.advice.words import figure
+from farm.portal.charts.canvas import Canvas, number_ticks
+
+Row = Mapping[str, Any]
+
+
+def trend(name: str, course: Mapping[int, Row], live: int, prior: Row | None) -> SafeString:
+    values = [row[key] for row in course.values() for key in ("estimate", "low", "high") if row[key] is not None]
+    values += [prior["estimate"]] if prior else []
+    margin = 0.08 * (max(values) - min(values)) or 0.1 * abs(values[0]) or 1
+    low, high = min(values) - margin, max(values) + margin
+    canvas, numbers = Canvas((-0.5, len(course) - 0.5), (low, high)), list(course)
+    labelled = range(len(numbers) - 1, -1, -1 - len(numbers) // 5)
+    canvas.axes([(place, f"v{numbers[place]}") for place in labelled], number_ticks(low, high, 3))
+    if prior:
+        canvas.level(prior["estimate"], "reference")
+    for place, (number, row) in enumerate(course.items()):
+        if row["low"] is not None and row["high"] is not None:
+            canvas.segment((place, row["low"]), (place, row["high"]), "interval")
+        title = f"Version {number}: {figure(row['estimate'])}"
+        canvas.dot(
+            place, row["estimate"], "point" if number <= live else "point hollow", title, 4 if number == live else 3
+        )
+    return canvas.svg(f"{name}, with its 95% interval, in each version", "small")

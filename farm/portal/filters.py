@@ -1,0 +1,36 @@
+"""Template filters, which write numbers as the advice does."""
+
+from django import template
+
+from farm.advice import words
+from farm.drugs import products
+from farm.portal import navigation
+from farm.portal.entry_text import entry_text
+
+register = template.Library()
+
+SMALLEST_COUNT = 10
+
+register.filter("figure", words.figure)
+register.filter("percent", words.percent)
+register.filter("mg", products.milligrams)
+register.filter("regimen", products.describe)
+register.filter("listed", products.listed)
+register.simple_tag(navigation.address, name="address")
+register.simple_tag(entry_text, name="entry_text")
+
+
+@register.filter
+def guarded(count: int) -> str:
+    """For people who see no record: a small count could point at a patient."""
+    return f"under {SMALLEST_COUNT}" if 0 < count < SMALLEST_COUNT else f"{count:,}"
+
+
+@register.filter
+def spaced(name: str) -> str:
+    return name.replace("_", " ")
+
+
+@register.filter
+def signed(percent: float | None) -> str:
+    return "unbounded" if percent is None else f"{percent:+.{int(abs(percent) < 10)}f}".replace("-", "−")

@@ -1,0 +1,92 @@
+"""Forms that record covariates: by themselves, and with the start of a course."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from django import forms
+from django.utils import timezone
+
+from farm.advice.words import day
+from farm.drugs.models import Drug
+from farm.portal.entry_text import entry_text
+from farm.portal.forms.entries import EntryForm
+from farm.portal.forms.fields import Choice, Moment, Number, YesNo, unit_field
+from farm.records.covariates import entered_columns
+from farm.records.models import Course, Covariate, Entry
+
+
+def columns_of(drug: Drug) -> set[str]:
+    return entered_columns(drug.definition.columns | drug.revision.model.columns)
+
+
+class WithCovariates(EntryForm):
+    def offer(self, columns: Iterable[str]) -> None:
+        wanted, last = set(columns), {row.column: row for row in self.record.current(Covariate)}
+        self.kinds = [kind for kind in self.record.covariate_kinds.values() if kind.column in wanted]
+        for kind in sorted(self.kinds, key=lambda kind: (kind.is_flag, kind.assumed_absent)):
+            row = None if self.old else last.get(kind.column)
+            known = (
+                row and f"Last: {entry_text(row, self.record).rpartition(': ')[2]}, {day(timezone.localtime(row.at))}."
+            )
+            options = {"label": kind.label, "required": bool(self.old), "help_text": known or ""}
+            self.fields[kind.column] = YesNo(**options) if kind.is_flag else Number(**options)
+            if kind.unit:
+                units = [kind.unit, *kind.other_units]
+                unit = self.fields[f"{kind.column}-unit"] = unit_field(units, f"Unit of {kind.label.lower()}")
+                unit.initial = (self.old or row).unit if self.old or row else kind.unit
+
+    def covariates(self, at: datetime) -> list[Entry]:
+        data = self.cleaned_data
+        given = [kind.column for kind in self.kinds if data[kind.column] is not None]
+        return [Covariate(at=at, column=name, value=data[name], unit=data.get(f"{name}-unit", "")) for name in given]
+
+    def field_for(self, entry: object, field: str) -> str | None:
+        if isinstance(entry, Covariate) and field in ("value", "unit"):
+            return entry.column
+        return super().field_for(entry, field)
+
+
+class CovariateForm(WithCovariates):
+    model, title = Covariate, "Weight, smoking and other covariates"
+
+    def prepare(self) -> None:
+        needed = [columns_of(drug) for drug in self.record.treated_with()]
+        self.offer(
+            [self.old.column] if self.old else set().union(*needed, {"WT"}) if needed else self.record.covariate_kinds
+        )
+        self.fields["at"] = Moment(label="Measured, or true since", help_text="For a change, the day that it happened.")
+        if self.old:
+            self.initial[self.old.column] = self.old.value
+
+    def entries(self) -> list[Entry]:
+        if entries := self.covariates(self.entry().at):
+            return entries
+        raise forms.ValidationError("Fill in at least one value.")
+
+
+class CourseForm(WithCovariates):
+    """Asks too for what the drug's advice needs and the record lacks."""
+
+    model, title = Course, "Start a course"
+
+    def prepare(self) -> None:
+        self.fields["fresh"] = forms.TypedChoiceField(
+            label="How it begins",
+            choices=[(True, "Afresh: the patient is not yet taking it"), (False, "The patient arrived on a dose")],
+            coerce=lambda text: text == "True",
+            widget=forms.RadioSelect,
+        )
+        self.fields["indication"] = Choice([(each.key, each.name) for each in self.definition.indications])
+        self.offer_formulations()
+        self.fields["at"] = Moment(label="Started", help_text="For an arrival: since when they have taken this dose.")
+        if self.old:
+            self.fields["until"] = Moment(label="Ended", required=False)
+        kinds, known = self.record.covariate_kinds, {row.column for row in self.record.current(Covariate)}
+        lacking = [name for name in columns_of(self.drug) - known if name in kinds and not kinds[name].assumed_absent]
+        self.offer([] if self.old else lacking)
+
+    def entries(self) -> list[Entry]:
+        course = self.entry()
+        # The first value holds for the time before it too, and a measurement is as old as today.
+        now = timezone.now().replace(second=0)
+        return [course, *self.covariates(now)]

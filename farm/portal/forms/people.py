@@ -1,0 +1,67 @@
+"""Forms for sites and their people."""
+
+from collections.abc import Sequence
+from typing import Any
+from zoneinfo import available_timezones
+
+from django import forms
+from django.http import HttpRequest
+
+from farm.portal.forms.base import Form
+from farm.portal.forms.fields import Choice, Number
+from farm.sites.models import Role
+
+
+class SiteForm(Form):
+    name = forms.CharField(max_length=100)
+    time_zone = forms.CharField(
+        widget=forms.TextInput({"list": "suggestions"}),
+        help_text="Such as Europe/London. Its people enter and read times on this clock.",
+    )
+
+    @property
+    def suggestions(self) -> list[str]:
+        return sorted(available_timezones())
+
+
+class InviteForm(Form):
+    email = forms.EmailField(max_length=254)
+
+    def __init__(self, request: HttpRequest, roles: Sequence[Role]) -> None:
+        super().__init__(request)
+        self.fields["role"] = Choice([(role.value, role.label) for role in roles])
+
+
+class JoinForm(Form):
+    email = forms.EmailField(max_length=254)
+    name = forms.CharField(label="Your name", max_length=100, help_text="As it should stand on notes.")
+    password = forms.CharField(
+        strip=False,
+        max_length=200,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="At least 12 characters.",
+    )
+    again = forms.CharField(label="Password again", strip=False, widget=forms.PasswordInput)
+
+    def __init__(self, request: HttpRequest, email: str) -> None:
+        super().__init__(request, initial={"email": email})
+        self.fields["email"].disabled = bool(email)
+
+    def clean_again(self) -> Any:
+        if self.cleaned_data["again"] != self.data.get("password"):
+            raise forms.ValidationError("The two passwords differ.")
+        return self.cleaned_data["again"]
+
+
+class AgreementForm(Form):
+    agreement = forms.CharField(
+        max_length=200,
+        required=False,
+        help_text="Its name or reference. With none, this site's data stay out of the pool, and advice goes on.",
+    )
+
+
+class WindowForm(Form):
+    low = Number(label="From", above_zero=True)
+    high = Number(label="To", above_zero=True)
+    reason = forms.CharField(max_length=300, help_text="Clinicians see this beside the target.")

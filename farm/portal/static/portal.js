@@ -1,0 +1,12 @@
+document.addEventListener("click", (event) => {
+  if (event.target.matches("[data-print]")) window.print();
+});
+
+document.querySelector('[aria-invalid="true"]')?.focus();
+
+// A forecast for other inputs must not stay on the page when its update fails.
+for (const failure of ["htmx:responseError", "htmx:sendError"]) {
+  document.addEventListener(failure, (event) => {
+    if (event.detail.target.id === "trial") event.detail.target.textContent = "That did not work. Reload the page.";
+  });
+}

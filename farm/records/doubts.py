@@ -1,0 +1,105 @@
+"""What is possible but hard to believe, and so is saved only once someone has confirmed it."""
+
+from datetime import timedelta
+
+import numpy as np
+
+from farm.drugs.models import Drug
+from farm.drugs.products import milligrams
+from farm.engine.expressions import parse
+from farm.records.checks import Findings
+from farm.records.covariates import Covariates
+from farm.records.history import History
+from farm.records.models import Covariate, Dose, Entry, Identity, Level, Regimen
+from farm.records.record import Kind, Record
+from farm.records.usability import OF_THE_LEVEL
+
+HEAVY_ADULT = {"WT": 120.0, "AGE": 40.0}
+LEVEL_RATIO = 5
+DOSE_RATIO = 4
+COVARIATE_RATIOS = {"WT": 1.5}
+OTHER_COVARIATE_RATIO = 5
+OLDEST = timedelta(days=110 * 365)
+LONGEST_AFTER_DOSE = timedelta(hours=72)
+
+
+def doubtful(entry: Entry, record: Record) -> Findings:
+    match entry:
+        case Identity() if entry.birth_date and entry.at.date() - entry.birth_date > OLDEST:
+            yield "birth_date", f"Born in {entry.birth_date.year}, the patient would be over 110."
+        case Covariate():
+            yield from _covariate(entry, record)
+        case Regimen():
+            yield from _regimen(entry, record)
+        case Dose() if entry.amount_mg:
+            yield from _dose(entry, entry.amount_mg, record)
+        case Level():
+            yield from _level(entry, record)
+
+
+def _covariate(covariate: Covariate, record: Record) -> Findings:
+    kind = record.covariate_kinds[covariate.column]
+    if kind.plausible is None:
+        return
+    value, shown = covariate.value * kind.factor(covariate.unit), f"{covariate.value:g} {covariate.unit}".strip()
+    earlier = [row for row in _others(record, covariate) if row.column == covariate.column and row.at <= covariate.at]
+    if not kind.plausible[0] <= value <= kind.plausible[1]:
+        yield "value", "{} is outside the usual {:g} to {:g} {}.".format(shown, *kind.plausible, kind.unit)
+    elif earlier and kind.plausible[0] > 0:
+        last, ratio = earlier[-1], COVARIATE_RATIOS.get(kind.column, OTHER_COVARIATE_RATIO)
+        if _far(value, last.value * kind.factor(last.unit), ratio):
+            yield "value", f"{shown} is far from the last, which was {last.value:g} {last.unit}."
+
+
+def _regimen(regimen: Regimen, record: Record) -> Findings:
+    earlier = [row for row in _others(record, regimen) if row.at <= regimen.at and row.daily_mg]
+    shown = f"{milligrams(regimen.daily_mg)} a day"
+    ceiling = _limit(regimen.drug.definition.dosing.max_daily_mg, regimen, regimen.drug, record)
+    if regimen.daily_mg > ceiling:
+        yield "amounts_mg", f"{shown} is above the ceiling of {milligrams(ceiling)}."
+    elif 0 < regimen.daily_mg < ceiling / 100:
+        yield "amounts_mg", f"{shown} is under a hundredth of the ceiling. Is it in mg?"
+    elif earlier and regimen.daily_mg and _far(regimen.daily_mg, earlier[-1].daily_mg, DOSE_RATIO):
+        yield "amounts_mg", f"{shown} is far from the {milligrams(earlier[-1].daily_mg)} before it."
+
+
+def _dose(dose: Dose, amount_mg: float, record: Record) -> Findings:
+    dosing = dose.drug.definition.dosing
+    largest = _limit(dosing.max_load_mg or dosing.max_daily_mg, dose, dose.drug, record)
+    if amount_mg > largest:
+        yield "amount_mg", f"{milligrams(amount_mg)} is above the largest single dose, {milligrams(largest)}."
+    elif amount_mg < largest / 100:
+        yield "amount_mg", f"{milligrams(amount_mg)} is under a hundredth of the largest dose. Is it in mg?"
+    if any(row.at == dose.at and row.amount_mg for row in _others(record, dose)):
+        yield "at", "A dose given at this very time is recorded already."
+
+
+def _level(level: Level, record: Record) -> Findings:
+    rules, others = level.drug.definition.levels, _others(record, level)
+    value, shown = level.value * rules.factor(level.unit), f"{level.value:g} {level.unit}"
+    earlier = [row for row in others if row.at <= level.at and not row.set_aside and not row.comparator]
+    if value > rules.plausible[1] or (value < rules.plausible[0] and level.comparator != "<"):
+        yield "value", "{} is outside the usual {:g} to {:g} {}.".format(shown, *rules.plausible, rules.unit)
+    elif earlier and level.daily_mg and _far(value, earlier[-1].value * rules.factor(earlier[-1].unit), LEVEL_RATIO):
+        yield "value", f"{shown} is far from the last level, which was {earlier[-1].value:g} {earlier[-1].unit}."
+    if any(row.at == level.at for row in others):
+        yield "at", "A level drawn at this very time is recorded already."
+    if level.last_dose_at and level.at - level.last_dose_at > LONGEST_AFTER_DOSE:
+        yield "last_dose_at", f"That is {(level.at - level.last_dose_at).days} days before the level."
+
+
+def _others(record: Record, entry: Kind) -> list[Kind]:
+    return [row for row in record.current(type(entry), getattr(entry, "drug", None)) if row.pk != entry.replaces]
+
+
+def _limit(formula: str, entry: Entry, drug: Drug, record: Record) -> float:
+    """Where a covariate is missing, that of a heavy adult."""
+    expression = parse(formula)
+    patient, seconds = np.array([record.patient.pk]), np.array([entry.at.timestamp()])
+    values = Covariates(History.of_patient(record, drug)).at(expression.names - OF_THE_LEVEL, patient, seconds)
+    known = {name: np.nan_to_num(value[0], nan=HEAVY_ADULT.get(name, np.nan)) for name, value in values.items()}
+    return float(expression(dict.fromkeys(OF_THE_LEVEL, np.nan) | known))
+
+
+def _far(value: float, usual: float, ratio: float) -> bool:
+    return value > usual * ratio or value < usual / ratio

@@ -1,0 +1,134 @@
+"""From a history to the table that a model reads. A level's row is named by the level's id."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from farm.engine.dataset import Dataset
+from farm.engine.families import family_of, has_depot
+from farm.engine.model import Model
+from farm.engine.values import Flags, Floats, Integers
+from farm.records.covariates import DAY, Covariates, entered_columns
+from farm.records.doses import Intake, intakes
+from farm.records.history import History, Rows
+from farm.records.models import Level
+from farm.records.timelines import Steps
+from farm.records.usability import OF_THE_LEVEL, Levels, Use, own_courses
+
+LEVEL, DOSE, CHANGE = 0, 1, 2
+DEFAULT_ROUTE, CENTRAL = 0, 2
+
+
+def tabulate(
+    history: History,
+    model: Model,
+    covariates: Covariates,
+    levels: Levels,
+    *,
+    visit_at: float | None = None,
+    without: Collection[int] = (),
+) -> Dataset:
+    """With `visit_at`, the history is one patient's, and a last row stands for the visit to dose for."""
+    used = (levels.use == Use.USED) & ~np.isin(levels.ids, list(without))
+    parts = [_level_rows(history, levels, used)]
+    if visit_at is not None:
+        parts.append(_visit_row(history, visit_at))
+    if family_of(model).layout == "events":
+        parts += _event_rows(history, model, covariates, parts)
+    names = {name for part in parts for name in part}
+    rows = {name: np.concatenate([_filled(part, name) for part in parts]) for name in names}
+    order = np.lexsort((rows.pop("rank"), rows["seconds"], rows["patient"]))
+    patient, seconds, lines = (rows.pop(name)[order] for name in ("patient", "seconds", "line"))
+    patient = patient.astype(np.int64)
+    columns = {name: values[order] for name, values in rows.items()}
+    columns |= covariates.at(model.columns - OF_THE_LEVEL, patient, seconds)
+    courses = own_courses(history)
+    columns["FRESH"] = np.nan_to_num(Steps(courses["patient_id"], courses["at"], courses["fresh"]).first(patient))
+    columns["TIME"] = (seconds - Steps(patient, seconds, seconds).first(patient)) / 3600
+    ids, codes = np.unique(patient, return_inverse=True)
+    site_of_each = history.patients["site"][np.searchsorted(history.patients["id"], ids)]
+    sites, site_codes = np.unique(site_of_each, return_inverse=True)
+    return Dataset(_texts(ids), codes, columns, lines.astype(np.int64), _texts(sites), site_codes[codes])
+
+
+def _level_rows(history: History, levels: Levels, used: Flags) -> Rows:
+    rows = history[Level]
+    columns = {
+        "patient": levels.patient,
+        "seconds": levels.seconds,
+        "line": levels.ids,
+        "rank": np.zeros(len(used)),
+        "DV": levels.values,
+        "DOSE": levels.columns["DOSE"],
+        "TAD": levels.columns["TAD"],
+        "CENS": rows["comparator"] == "<",
+        "CONFIRMED": rows["adherence"] == Level.Adherence.CONFIRMED,
+    }
+    return {name: values[used] for name, values in columns.items()}
+
+
+def _visit_row(history: History, seconds: float) -> Rows:
+    after_dose_h = history.drug.definition.levels.sample_after_h
+    row = {"patient": history.patients["id"][0], "seconds": seconds, "rank": 3, "DOSE": np.nan, "TAD": after_dose_h}
+    return {name: np.array([value], dtype=float) for name, value in row.items()}
+
+
+def _event_rows(history: History, model: Model, covariates: Covariates, observed: list[Rows]) -> list[Rows]:
+    """The doses, and the changes of covariates, up to each patient's last row. Marks the charted levels in place."""
+    patient, seconds = (np.concatenate([part[name] for part in observed]) for name in ("patient", "seconds"))
+    order = np.argsort(seconds)
+    until = dict(zip(patient[order].astype(int).tolist(), seconds[order].tolist(), strict=True))
+    taken = [(each, intake) for each, all_ in intakes(history, until).items() for intake in all_ if intake.taken]
+    doses = _dose_rows(history, model, taken)
+    assumed = np.array([intake.status == "assumed" for _, intake in taken], dtype=bool)
+    last_assumed = Steps(doses["patient"][assumed], doses["seconds"][assumed], doses["seconds"][assumed])
+    levels = observed[0]
+    recently = levels["seconds"] - history.drug.definition.levels.steady_state_days * DAY
+    levels["CONFIRMED"] |= ~(last_assumed.at(levels["patient"], levels["seconds"] - 1) > recently)
+    first = Steps(doses["patient"], doses["seconds"], doses["seconds"])
+    changes = []
+    for name in sorted(entered_columns(model.columns - OF_THE_LEVEL)):
+        steps = covariates.changes(name)
+        who, when = steps.patient[:-1], steps.seconds[:-1] + covariates.settles(name)
+        within = (when > first.first(who)) & (when < [until.get(each, -np.inf) for each in who.tolist()])
+        ones = np.ones(within.sum())
+        changes.append({"patient": who[within], "seconds": when[within], "rank": ones, "EVID": CHANGE * ones})
+    return [doses, *changes]
+
+
+def _dose_rows(history: History, model: Model, taken: list[tuple[int, Intake]]) -> Rows:
+    vein = CENTRAL if has_depot(model) else DEFAULT_ROUTE
+    routes = {
+        each.key: DEFAULT_ROUTE if each.route == "oral" else vein for each in history.drug.definition.formulations
+    }
+    table = [
+        (p, i.seconds, i.amount_mg, i.infusion_h, i.spacing_h * (not i.extra), routes[i.formulation]) for p, i in taken
+    ]
+    owner, seconds, amount, infusion_h, spacing_h, route = np.array(table, dtype=float).reshape(-1, 6).T
+    patient = owner.astype(np.int64)
+    courses = own_courses(history)
+    # Who arrived on a dose was at steady state on it by the first dose that the record knows.
+    arrived = Steps(courses["patient_id"], courses["at"], courses["fresh"]).first(patient) == 0
+    steady = arrived & (np.diff(patient, prepend=-1) != 0) & (spacing_h > 0)
+    return {
+        "patient": patient,
+        "seconds": seconds,
+        "rank": np.full(len(taken), 2.0),
+        "EVID": np.full(len(taken), DOSE),
+        "AMT": amount,
+        "RATE": np.divide(amount, infusion_h, out=np.zeros(len(taken)), where=infusion_h > 0),
+        "CMT": route,
+        "SS": steady,
+        "II": spacing_h * steady,
+    }
+
+
+def _filled(part: Rows, name: str) -> Floats:
+    """The part's column, or what an empty cell means in it."""
+    if name in part:
+        return part[name].astype(float)
+    return np.full(len(part["patient"]), np.nan if name in ("DV", "DOSE", "TAD") else 0.0)
+
+
+def _texts(numbers: Integers) -> list[str]:
+    return list(map(str, numbers.tolist()))

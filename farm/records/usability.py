@@ -1,0 +1,159 @@
+"""Which levels a model may learn from, and why not the others."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from farm.engine.expressions import parse
+from farm.engine.families import family_of
+from farm.engine.model import Model
+from farm.engine.values import Flags, Floats, Integers
+from farm.records.covariates import DAY, Covariates
+from farm.records.history import History, Rows, mapped
+from farm.records.models import Course, Dose, Level, Regimen
+from farm.records.timelines import Spans, Steps
+
+# A morning's level on the fourth day after an evening's change still counts as four days.
+STEADY_ENOUGH = 0.85
+SAME_DOSE = 0.005
+OF_THE_LEVEL = {"DOSE", "TAD", "TIME"}
+
+
+class Use(IntEnum):
+    USED = 0
+    SET_ASIDE = 1
+    ABOVE_RANGE = 2
+    OFF_COURSE = 3
+    MISSED_DOSES = 4
+    NO_DOSE = 5
+    OTHER_DOSE = 6
+    NOT_STEADY = 7
+    MISTIMED = 8
+    SETTLING = 9
+    NO_COVARIATE = 10
+    NOT_COVERED = 11
+    LOWERED = 12
+
+
+WHY_NOT = {
+    Use.SET_ASIDE: "a clinician set it aside",
+    Use.ABOVE_RANGE: "it was above what the assay can measure",
+    Use.OFF_COURSE: "it was drawn outside a course of the drug",
+    Use.MISSED_DOSES: "doses were missed or held before it",
+    Use.NO_DOSE: "no dose is recorded before it",
+    Use.OTHER_DOSE: "its dose differs from the regimen recorded for that time",
+    Use.NOT_STEADY: "it was drawn before steady state",
+    Use.MISTIMED: "it was drawn at the wrong time after the dose",
+    Use.SETTLING: "it was drawn too soon after a change that moves the level",
+    Use.NO_COVARIATE: "a covariate that the model needs is missing",
+    Use.NOT_COVERED: "the model did not cover the patient at that time",
+    Use.LOWERED: "something that lowers the level was present at that time",
+}
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The history's levels, row for row, in the drug's unit and with the covariates of their time."""
+
+    ids: Integers
+    patient: Integers
+    seconds: Floats
+    values: Floats
+    columns: dict[str, Floats]
+    use: Integers
+
+
+def judge_levels(history: History, model: Model, covariates: Covariates, *, now: float | None = None) -> Levels:
+    """With `now`, for dosing a patient at that time. Without, for the pool."""
+    definition, rows = history.drug.definition, history[Level]
+    patient, seconds = rows["patient_id"], rows["at"]
+    after_dose_h = np.nan_to_num((seconds - rows["last_dose_at"]) / 3600, nan=definition.levels.sample_after_h)
+    names = (model.columns | definition.columns) - OF_THE_LEVEL
+    columns = covariates.at(names, patient, seconds) | {"DOSE": rows["daily_mg"], "TAD": after_dose_h}
+    courses = own_courses(history)
+    faults = {
+        Use.SET_ASIDE: rows["set_aside"] != "",
+        Use.ABOVE_RANGE: rows["comparator"] == ">",
+        Use.MISSED_DOSES: rows["adherence"] == Level.Adherence.MISSED,
+        Use.NO_COVARIATE: _any(len(patient), [np.isnan(columns[name]) for name in model.columns - OF_THE_LEVEL]),
+    } | _under_cautions(history, covariates, columns, now)
+    if family_of(model).layout == "levels":
+        on_course = Spans(courses["patient_id"], courses["at"], courses["until"]).touch(patient, seconds - 1, seconds)
+        for use, fault in (
+            _off_steady_state(history, model, covariates, columns) | {Use.OFF_COURSE: ~on_course}
+        ).items():
+            faults[use] = faults.get(use, False) | fault
+    else:
+        faults[Use.NO_DOSE] = ~(first_dose(history, patient) < seconds)
+    order = sorted(faults)
+    use = np.select([faults[each] for each in order], order, Use.USED)
+    values = rows["value"] * mapped(rows["unit"], definition.levels.factor)
+    return Levels(rows["id"], patient, seconds, values, columns, use)
+
+
+def own_courses(history: History) -> Rows:
+    rows = history[Course]
+    return {name: values[rows["drug_id"] == history.drug.pk] for name, values in rows.items()}
+
+
+def first_dose(history: History, patient: Integers) -> Floats:
+    regimens, doses = history[Regimen], history[Dose]
+    dosed, given = regimens["daily_mg"] > 0, np.isin(doses["status"], Dose.TAKEN)
+    owners, starts = (np.concatenate([regimens[key][dosed], doses[key][given]]) for key in ("patient_id", "at"))
+    return Steps(owners, starts, starts).first(patient)
+
+
+def _off_steady_state(
+    history: History, model: Model, covariates: Covariates, columns: dict[str, Floats]
+) -> dict[Use, Flags]:
+    rules, rows, regimens, doses = history.drug.definition.levels, history[Level], history[Regimen], history[Dose]
+    patient, seconds, verified, daily = rows["patient_id"], rows["at"], rows["verified"], rows["daily_mg"]
+    steady_from = seconds - STEADY_ENOUGH * rules.steady_state_days * DAY
+
+    def changed(steps: Steps) -> Flags:
+        return steps.since(patient, seconds - 1) > steady_from
+
+    prescribed = Steps(regimens["patient_id"], regimens["at"], regimens["daily_mg"])
+    courses = own_courses(history)
+    begun = Steps(courses["patient_id"], courses["at"], courses["at"])
+    off = ~np.isin(doses["status"], Dose.TAKEN) | doses["extra"]
+    ends = np.fmax(doses["at"], doses["until"]) + 1
+    upset = Spans(doses["patient_id"][off], doses["at"][off], ends[off])
+    missed = Spans(*(values[off & ~doses["extra"]] for values in (doses["patient_id"], doses["at"], ends)))
+    settling = [changed(covariates.changes(name)) for name in model.columns if covariates.settles(name)]
+    earliest, latest = rules.sample_range_h
+    return {
+        Use.MISSED_DOSES: missed.touch(patient, steady_from, seconds - 1),
+        Use.NO_DOSE: ~(daily > 0),
+        Use.OTHER_DOSE: verified & ~np.isclose(prescribed.at(patient, seconds - 1), daily, rtol=SAME_DOSE),
+        Use.NOT_STEADY: upset.touch(patient, steady_from, seconds - 1)
+        | (verified & (changed(prescribed.changes(before_first=0.0)) | changed(begun))),
+        Use.MISTIMED: (columns["TAD"] < earliest) | (columns["TAD"] > latest),
+        Use.SETTLING: _any(len(patient), settling),
+    }
+
+
+def _under_cautions(
+    history: History, covariates: Covariates, columns: dict[str, Floats], now: float | None
+) -> dict[Use, Flags]:
+    patient = history[Level]["patient_id"]
+    uncovered, lowered = [], []
+    for caution in history.drug.definition.cautions:
+        when = parse(caution.when)
+        held = when(columns) > 0
+        if caution.effect == "withhold":
+            uncovered.append(held)
+        elif caution.lowers_levels and now is None:
+            lowered.append(held)
+        elif caution.lowers_levels:
+            today = columns | covariates.at(when.names - OF_THE_LEVEL, patient, np.full(len(patient), now))
+            lowered.append(held & ~(when(today) > 0))
+    return {Use.NOT_COVERED: _any(len(patient), uncovered), Use.LOWERED: _any(len(patient), lowered)}
+
+
+def _any(count: int, flags: list[Flags]) -> Flags:
+    found = np.zeros(count, dtype=bool)
+    for flag in flags:
+        found |= flag
+    return found

@@ -1,0 +1,1 @@
+"""Sites, their people and roles, the audit log, and notifications."""

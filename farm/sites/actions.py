@@ -1,0 +1,132 @@
+"""Sites are created, and people come and go."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+from zoneinfo import available_timezones
+
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from farm.engine.errors import Refusal
+from farm.sites.access import audit, may_grant, require
+from farm.sites.models import Invitation, Membership, Role, Site, User
+
+INVITATION_LIFE = timedelta(days=7)
+
+
+@transaction.atomic
+def create_site(*, actor: User, name: str, time_zone: str) -> Site:
+    require(actor, Role.OPERATOR)
+    if time_zone not in available_timezones():
+        raise ValidationError({"time_zone": "This time zone is not known."})
+    site = Site(name=name, time_zone=time_zone)
+    site.full_clean()
+    site.save()
+    audit(actor, "created site", site, site_id=site.pk)
+    return site
+
+
+@transaction.atomic
+def set_agreement(*, actor: User, site: Site, agreement: str) -> None:
+    """Name the agreement under which the site's data join the pool. An empty one takes them out."""
+    require(actor, Role.MANAGER, site.pk)
+    site.agreement, site.agreed_at = agreement, timezone.now() if agreement else None
+    site.save(update_fields=["agreement", "agreed_at"])
+    audit(actor, "recorded pool agreement" if agreement else "withdrew from pool", site, site_id=site.pk)
+
+
+@transaction.atomic
+def invite(*, actor: User, email: str, role: Role, site: Site | None) -> str:
+    """Returns the link's token, which cannot be shown again."""
+    site_id = site.pk if site else None
+    _require_granting(actor, role, site_id)
+    email = email.strip().lower()
+    if email == actor.email and site and not actor.has_role(Role.MANAGER, site_id):
+        raise ValidationError({"email": "An operator cannot appoint themselves to a site."})
+    if Membership.objects.filter(user__email=email, role=role, site=site).exists():
+        raise ValidationError({"email": "This person already has that role."})
+    return _new_invitation(actor, email, role, site)
+
+
+@transaction.atomic
+def invite_first_operator() -> str:
+    """For whoever can run commands on the server."""
+    Invitation.objects.filter(email="").delete()
+    return _new_invitation(None, "", Role.OPERATOR, None)
+
+
+def _new_invitation(actor: User | None, email: str, role: Role, site: Site | None) -> str:
+    token = secrets.token_urlsafe(32)
+    invitation = Invitation(token_hash=_hashed(token), email=email, role=role, site=site, invited_by=actor)
+    invitation.expires_at = timezone.now() + INVITATION_LIFE
+    invitation.full_clean()
+    invitation.save()
+    audit(actor, f"invited {role}", invitation, site_id=invitation.site_id)
+    return token
+
+
+def open_invitations() -> QuerySet[Invitation]:
+    return Invitation.objects.filter(expires_at__gt=timezone.now())
+
+
+def find_invitation(token: str) -> Invitation | None:
+    return open_invitations().filter(token_hash=_hashed(token)).first()
+
+
+@transaction.atomic
+def join_as_new_user(*, invitation: Invitation, email: str, name: str, password: str) -> User:
+    user = User(email=invitation.email or email.strip().lower(), name=name)
+    try:
+        validate_password(password, user)
+    except ValidationError as error:
+        raise ValidationError({"password": error.messages}) from None
+    user.set_password(password)
+    user.full_clean()
+    user.save()
+    accept_invitation(actor=user, invitation=invitation)
+    return user
+
+
+@transaction.atomic
+def accept_invitation(*, actor: User, invitation: Invitation) -> None:
+    if invitation.email not in ("", actor.email):
+        raise Refusal("This invitation is for another address.")
+    used, _ = open_invitations().filter(pk=invitation.pk).delete()
+    if not used:
+        raise Refusal("This invitation has been used or has expired.")
+    membership, _ = Membership.objects.get_or_create(user=actor, role=invitation.role, site=invitation.site)
+    audit(actor, f"joined as {invitation.role}", membership, site_id=invitation.site_id)
+
+
+@transaction.atomic
+def revoke_invitation(*, actor: User, invitation: Invitation) -> None:
+    _require_granting(actor, Role(invitation.role), invitation.site_id)
+    audit(actor, "revoked invitation", invitation, site_id=invitation.site_id)
+    invitation.delete()
+
+
+@transaction.atomic
+def remove_member(*, actor: User, membership: Membership) -> None:
+    role, site_id = Role(membership.role), membership.site_id
+    _require_granting(actor, role, site_id)
+    peers = Membership.objects.select_for_update().filter(role=role, site=membership.site)
+    if role in (Role.MANAGER, Role.OPERATOR) and len(peers) == 1:
+        raise Refusal(f"This is the only {role.label.lower()}. Invite another first.")
+    audit(actor, f"removed {role}", membership.user, site_id=site_id)
+    if role != Role.CLINICIAN:
+        # Else a link kept from before would let them back in.
+        Invitation.objects.filter(invited_by=membership.user, **({"site": site_id} if site_id else {})).delete()
+    membership.delete()
+
+
+def _require_granting(actor: User, role: Role, site_id: int | None) -> None:
+    if not may_grant(actor, role, site_id):
+        raise PermissionDenied(f"You may not appoint or remove a {role.label.lower()} here.")
+
+
+def _hashed(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
