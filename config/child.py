@@ -3,6 +3,9 @@
 import os
 import sys
 import threading
+import warnings
+
+from celery.exceptions import SecurityWarning
 
 from config.celery import app
 
@@ -14,4 +17,6 @@ def end_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=end_with_parent, daemon=True).start()
+    # It speaks of a --uid option that the launcher does not have.
+    warnings.simplefilter("ignore", SecurityWarning)
     app.start(["--quiet", *sys.argv[1:]])

@@ -125,6 +125,7 @@ TEMPLATES = [
 ]
 FORM_RENDERER = "farm.portal.forms.base.Renderer"
 STATIC_URL = "/static/"
+STATICFILES_DIRS = [Path(__file__).parents[1] / "farm" / "charts" / "static"]
 WHITENOISE_USE_FINDERS = True
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 CONTENT_SECURITY_POLICY = {
@@ -138,8 +139,7 @@ CONTENT_SECURITY_POLICY = {
 }
 TIME_ZONE = "UTC"
 USE_I18N = False
-DATE_FORMAT = "j M Y"
-DATETIME_FORMAT = "j M Y, H:i"
+FORMAT_MODULE_PATH = "config.formats"
 
 AUTH_USER_MODEL = "sites.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]

@@ -202,14 +202,14 @@ def prescribe(*, actor: User, note: Note, starts_at: datetime) -> None:
     entries: list[Entry] = []
     if (starts_at > now and (choice.hold or not choice.steps[0].regimen.on_the_clock)) or choice.load:
         # The old regimen must give no dose before the new one's first.
-        entries.append(Regimen(at=min(now, starts_at), pattern=NOTHING, **shared))
+        entries.append(Regimen.of(NOTHING, at=min(now, starts_at), **shared))
     if load := choice.load:
         given = {"amount_mg": load.amount_mg, "infusion_h": load.infusion_h, "status": Dose.Status.ORDERED}
         entries.append(Dose(at=starts_at, extra=True, **given, **shared))
     for step in choice.steps:
         # Within the minute that a form can show, a start of "now" is now: after whatever was recorded before it.
         start = step.start + shift
-        entries.append(Regimen(at=now if now - A_MINUTE < start < now else start, pattern=step.regimen, **shared))
+        entries.append(Regimen.of(step.regimen, at=now if now - A_MINUTE < start < now else start, **shared))
     records.prescribe(actor=actor, patient=patient, drug=drug, entries=entries)
     _audit(actor, "prescribed", Prescription.objects.create(note=note, starts_at=starts_at, author=actor), patient)
 

@@ -27,6 +27,7 @@ class Notice(Value):
     tone: Literal["danger", "warning", "info"]
     text: str
     action: str = ""
+    of_alert_level: bool = False
 
 
 class Chances(Value):

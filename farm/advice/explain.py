@@ -7,7 +7,8 @@ from statistics import NormalDist
 from farm.advice.answer import Notice
 from farm.advice.case import Case, Change
 from farm.advice.rules import creatinine_trend
-from farm.advice.words import SPACE, a_day, day, figure, level_value, percent, sentence, the_level
+from farm.advice.words import SPACE, a_day, day, level_value, percent, sentence, the_level
+from farm.charts.figures import figure
 from farm.drugs.products import listed, milligrams
 from farm.drugs.vocabulary import DERIVED, vocabulary
 from farm.engine.expressions import parse
@@ -26,7 +27,7 @@ def notices(case: Case, posterior: Posterior | None) -> Iterator[Notice]:
         return
     if level and level.is_alert:
         text = f"{the_level(case, level)} is at or above the alert level."
-        yield Notice(tone="danger", text=text, action="Check the patient for toxicity today.")
+        yield Notice(tone="danger", text=text, action="Check the patient for toxicity today.", of_alert_level=True)
     elif level and level.use != Use.USED:
         text = f"{the_level(case, level)} is not used: {WHY_NOT[level.use]}."
         yield Notice(tone="warning" if case.is_high(level) else "info", text=text)
@@ -34,7 +35,8 @@ def notices(case: Case, posterior: Posterior | None) -> Iterator[Notice]:
         text = f"No dose was taken for {case.gap_h / 24:.0f} days, so tolerance may be lost."
         yield Notice(tone="danger", text=text, action="Do not resume the old dose. Titrate again from the start.")
     if trend := creatinine_trend(case):
-        text = f"The creatinine is {'rising' if trend > 0 else 'falling'}, so the kidneys may clear {'less' if trend > 0 else 'more'} than it suggests."
+        way, amount = ("rising", "less") if trend > 0 else ("falling", "more")
+        text = f"The creatinine is {way}, so the kidneys may clear {amount} than it suggests."
         yield Notice(tone="warning", text=text, action="Check the creatinine and a level daily until it is stable.")
     for change in case.changes:
         yield _of_change(case, change, posterior)
@@ -118,12 +120,12 @@ def assumptions(case: Case) -> Iterator[str]:
     columns = case.model_columns | {name for text in definition.formulas.values() for name in parse(text).names}
     known = [_value_in_words(case, column) for column in sorted(columns | set(case.measured)) if column in case.values]
     if known := list(dict.fromkeys(filter(None, known))):
-        yield f"Taken into account: {'; '.join(known)}."
+        yield f"From the record: {'; '.join(known)}."
     for column in sorted(columns & set(FORMULAS)):
         yield f"{sentence(definition.label(column))} is by {FORMULAS[column]}."
     absent = [column for column, values in case.measured.items() if not values and kinds[column].assumed_absent]
-    if absent:
-        yield f"Assumed absent, as none is recorded: {listed([definition.label(column).split(',')[0] for column in absent])}."
+    if absent := [column for column in absent if column != "PREGNANT" or case.values["FEMALE"] != 0]:
+        yield f"Assumed absent, as none is recorded: {'; '.join(map(definition.label, absent))}."
     if assumed := sum(each.status == "assumed" for each in case.intakes):
         yield f"{assumed} of the doses so far are assumed from the regimen, and not confirmed as given."
     if case.unaccounted:

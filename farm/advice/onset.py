@@ -11,6 +11,7 @@ import numpy as np
 
 from farm.advice.answer import Choice, Kind, Single
 from farm.advice.case import Case
+from farm.advice.rules import creatinine_trend
 from farm.advice.words import MEASURES, minute, percent
 from farm.drugs.products import single_doses
 from farm.engine.interface import PlannedDose, Posterior, TimedPosterior
@@ -26,7 +27,8 @@ HOLD_ABOVE = 1.15
 # A load has to add this much to the chance of the target in the first day.
 WORTH_LOADING = 0.15
 LOADS_TRIED = 8
-NEARLY_AS_TELLING = 0.85
+NEARLY_AS_TELLING = 0.7
+MOMENTS_TRIED = 30
 
 # The time in seconds, the amount in mg, and the hours of infusion.
 Dose = tuple[float, float, float]
@@ -144,17 +146,19 @@ def next_level(case: Case, choice: Choice, posterior: Posterior, *, repeat: bool
     """The earliest of the usual moments, before a dose or after its infusion, that tells nearly as much as any."""
     regimen, now = choice.final(case), case.now.timestamp()
     assert regimen is not None
-    doses = doses_ahead(case, choice, now + max(72, 2 * regimen.cycle_h) * HOUR)
+    within_days = 1 if creatinine_trend(case) else min(case.definition.levels.routine_days, 14)
+    doses = doses_ahead(case, choice, now + max(24 * within_days, regimen.cycle_h + 1) * HOUR)
     if choice.hold:
-        return f"Draw a level before the next dose, at {minute(choice.steps[0].start)}, and give it only if that has fallen."
+        return f"Draw a level before the dose at {minute(choice.steps[0].start)}, and give it only if that has fallen."
     moments = {seconds: "just before the dose" for seconds, _, _ in doses}
     moments |= {seconds + (over + 1) * HOUR: "an hour after the infusion ends" for seconds, _, over in doses if over}
     if not moments:
         return ""
-    times, target = sorted(moments), in_time(posterior).forecast([regimen], case.measure).values[0]
+    times, target = sorted(moments)[:MOMENTS_TRIED], in_time(posterior).forecast([regimen], case.measure).values[0]
     shares = in_time(posterior).information(
         on_model_clock(case, posterior, times), plan_of(case, posterior, doses), target
     )
     first = int(np.argmax(shares >= NEARLY_AS_TELLING * shares.max()))
     tells = f"remove about {shares[first]:.0%} of the uncertainty in the {MEASURES[case.measure]}"
-    return f"{'Repeat the level now. ' * repeat}A level at {minute(moment(case, times[first]))}, {moments[times[first]]}, would {tells}."
+    when = f"{minute(moment(case, times[first]))}, {moments[times[first]]}"
+    return f"{'Repeat the level now. ' * repeat}A level at {when}, would {tells}."

@@ -38,7 +38,7 @@ def recommend(case: Case, estimate: Estimator | None) -> tuple[Advice, Posterior
     )
     notices = list(explain.notices(case, posterior if posterior and posterior.converged else None))
     if any(reason.tone == "danger" for reason in choice.withheld):
-        notices = notices[1:]
+        notices = [notice for notice in notices if not notice.of_alert_level]
     if case.planned and choice.kind != Kind.CONTINUE and not case.ended:
         text = (
             f"More steps are prescribed, the next on {day(case.planned[0].start)}, and this advice does not back them."

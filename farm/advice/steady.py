@@ -11,7 +11,7 @@ from farm.advice import rules, titration
 from farm.advice.answer import Chances, Choice, Kind, withheld
 from farm.advice.case import Case, Step
 from farm.advice.words import a_day, percent, the_level
-from farm.drugs.products import even_pattern, milligrams, regimens_like, tablets_for
+from farm.drugs.products import even_pattern, milligrams, practical_regimens, tablets_for
 from farm.engine.interface import Posterior
 from farm.engine.regimen import Regimen
 
@@ -44,12 +44,12 @@ def own_pattern(case: Case) -> Regimen:
     own, ladder = case.current.regimen, titration.rungs(case)
     if not (case.titrating and ladder and own.daily_mg < ladder[-1].daily_mg):
         return own
-    first_steps = regimens_like(usual, case.formulation, own.daily_mg).get(own.daily_mg)
+    first_steps = practical_regimens(usual, case.formulation, own.daily_mg).get(own.daily_mg)
     return usual if own.cycle_h != 24 or own == first_steps else own
 
 
 def options_for(case: Case) -> dict[float, Regimen]:
-    options = regimens_like(own_pattern(case), case.formulation, max(case.ceiling_mg, case.daily_mg))
+    options = practical_regimens(own_pattern(case), case.formulation, max(case.ceiling_mg, case.daily_mg))
     return dict(sorted((options | ({case.daily_mg: case.current.regimen} if case.current else {})).items()))
 
 
@@ -133,7 +133,7 @@ class Search:
         case, because = self.case, []
         lower = [daily for daily in self.safe if daily < self.present]
         one_step = [daily for daily in lower if daily >= self.present - case.step_mg]
-        dose = self._best_of(one_step) if one_step else max(lower)
+        dose = self._best_of(one_step or lower)
         if self.present > case.ceiling_mg:
             because.append(f"The present dose is above the ceiling of {a_day(case.ceiling_mg)}.")
         if case.latest_used and self.present >= self.too_much:
@@ -210,6 +210,9 @@ class Search:
         if case.is_high(case.latest) or case.is_high(self.proof):
             needs_level = True
             because = because or ["The last level was above the window, so a new one must confirm this dose."]
+        elif rules.is_surprisingly_low(self.proof, self.posterior):
+            needs_level = True
+            because = because or ["One level that is so unlike the rest does not move the dose until it is repeated."]
         elif self.proof is None and case.window:
             needs_level = True
             because = because or ["There is no usable recent level on this dose yet."]

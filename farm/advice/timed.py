@@ -11,7 +11,8 @@ from farm.advice import rules, steady
 from farm.advice.answer import Chances, Choice, Kind, withheld
 from farm.advice.case import Case, Step
 from farm.advice.onset import first_dose, in_time, infusion_times, loading_dose, moment
-from farm.advice.words import MEASURES, SPACE, a_day, figure, percent, sentence, unit_of
+from farm.advice.words import MEASURES, SPACE, a_day, percent, sentence, unit_of
+from farm.charts.figures import figure
 from farm.drugs.products import single_doses
 from farm.engine.interface import Measure, Posterior
 from farm.engine.regimen import Regimen
@@ -140,9 +141,10 @@ class Search:
 
         def strangeness(index: int) -> tuple[float, ...]:
             regimen = self.regimens[index]
+            off_the_day = bool(24 % regimen.cycle_h and regimen.cycle_h % 24)
             miss = abs(log(max(float(np.median(seen.draws[case.measure][index])), 1e-9) / (low * high) ** 0.5))
             return (
-                abs(log(regimen.cycle_h / usual_h)) if top > 0.05 else 0.0,
+                0.0 if top < 0.05 else abs(log(regimen.cycle_h / usual_h)) + off_the_day,
                 round(miss, 1),
                 regimen.infusion_h,
                 miss,

@@ -2,21 +2,13 @@
 
 from datetime import date, datetime
 
-import numpy as np
-
 from farm.advice.case import Case, SeenLevel
+from farm.charts.figures import figure
 from farm.drugs.definition import Definition
 from farm.drugs.products import milligrams
 
 MEASURES = {"level": "level", "trough": "trough", "peak": "peak", "auc24": "AUC over 24 h"}
 SPACE = "\N{NO-BREAK SPACE}"
-
-
-def figure(value: float, digits: int = 3) -> str:
-    """To that many significant digits, but a whole number is never rounded further."""
-    if abs(value) >= 10 ** (digits - 1):
-        return f"{value:,.0f}"
-    return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
 
 
 def percent(chance: float) -> str:

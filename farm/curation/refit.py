@@ -80,7 +80,7 @@ def _reason_to_hold(candidate: Version, live: Version | None, pool: Pool) -> str
     shift = dose_shift(approved.model, candidate.model, pool)
     if not np.less_equal(shift, MAX_DOSE_SHIFT):
         return (
-            f"It moves the level expected from a dose by up to {shift:.0%} from {approved}, the last that a person approved. "
-            f"The limit is {MAX_DOSE_SHIFT:.0%}."
+            f"It moves the level expected from a dose by up to {shift:.0%} from {approved}, "
+            f"the last that a person approved. The limit is {MAX_DOSE_SHIFT:.0%}."
         )
     return ""

@@ -32,7 +32,9 @@ def simulate_year(drug: Drug, sites: Sequence[Site], now: datetime, patients: in
         own = TYPICAL + site_effects[place] + SMOKER * smoker + FEMALE * female + DECADE * (age - 40) / 10
         own += sum(MEDICINES[name][1] for name in taking) + rng.normal(0, PATIENT_SD)
         born = (start - timedelta(days=365.25 * age)).date()
-        identity = new_patient(sites[place], f"SIM-{number + 1:03}", "Simulated", start, born, "female" if female else "male")
+        identity = new_patient(
+            sites[place], f"SIM-{number + 1:03}", "Simulated", start, born, "female" if female else "male"
+        )
         entries = [
             course_of(drug, start, fresh=False),
             Covariate(at=start, column="SMOKER", value=float(smoker)),
@@ -60,7 +62,9 @@ def _visits(drug: Drug, own: float, start: datetime, now: datetime, rng: np.rand
             daily_mg=dose,
             metabolite=round(level / rng.lognormal(0.45, 0.2)),
         )
-        yield Outcome(drug=drug, at=at, scale="response", value=float(rng.random() < 1 / (1 + (300 / exp(typical)) ** 2)))
+        yield Outcome(
+            drug=drug, at=at, scale="response", value=float(rng.random() < 1 / (1 + (300 / exp(typical)) ** 2))
+        )
         settled = 350 <= level <= 600
         changed = dose if settled else _rounded(min(dose + 100, dose * (TARGET / level) ** 0.7))
         if changed != dose:

@@ -24,7 +24,7 @@ def course_of(drug: Drug, at: datetime, *, fresh: bool, until: datetime | None =
 
 
 def regimen_of(drug: Drug, at: datetime, pattern: Pattern) -> Regimen:
-    return Regimen(drug=drug, at=at, pattern=pattern, formulation=drug.definition.formulations[0].key)
+    return Regimen.of(pattern, drug=drug, at=at, formulation=drug.definition.formulations[0].key)
 
 
 def whole(identity: Identity, entries: Iterable[Entry]) -> list[Entry]:

@@ -28,7 +28,9 @@ def quinidine(drug: Drug, sites: Sequence[Site], now: datetime) -> Iterator[Entr
     """The source gives each level with its dose, as a laboratory's export does."""
     definition = drug.definition
     for (number, rows), site in zip(_patients("quinidine.csv"), cycle(sites)):
-        start = now.replace(minute=0, second=0, microsecond=0) - timedelta(days=30 + number, hours=round(rows[-1]["TIME"]))
+        start = now.replace(minute=0, second=0, microsecond=0) - timedelta(
+            days=30 + number, hours=round(rows[-1]["TIME"])
+        )
         times = [start + timedelta(hours=row["TIME"]) for row in rows]
         entries: list[Entry] = [course_of(drug, start, fresh=False, until=times[-1] + timedelta(days=1))]
         for row, at in zip(rows, times, strict=True):

@@ -101,7 +101,9 @@ def _year_of_clozapine(curator: User, drug: Drug, sites: list[Site], now: dateti
 
 def _refit_and_publish(curator: User, drug: Drug) -> None:
     """The worker's own job, done here since no worker runs yet."""
-    refit(Run(Job.objects.create(task=curation.REFIT, subject=drug.pk, state=State.RUNNING, lease_until=timezone.now())))
+    refit(
+        Run(Job.objects.create(task=curation.REFIT, subject=drug.pk, state=State.RUNNING, lease_until=timezone.now()))
+    )
     last, live = drug.versions.latest("number"), live_version(drug)
     if last != live:
         curation.publish(actor=curator, version=last, instead_of=live.number if live else None, reason="For the demo.")

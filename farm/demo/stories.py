@@ -16,7 +16,9 @@ def tell_stories(clinician: User, site: Site, drugs: Mapping[str, Drug], now: da
     for number, (label, years, sex, entries) in enumerate(_stories(drugs, now), 1):
         born = (now - timedelta(days=365.25 * years + 2)).date()
         identity = Identity(at=now, code=f"DEMO-{number}", label=f"Simulated: {label}", birth_date=born, sex=sex)
-        add_entries(actor=clinician, patient=add_patient(actor=clinician, site=site, identity=identity), entries=entries)
+        add_entries(
+            actor=clinician, patient=add_patient(actor=clinician, site=site, identity=identity), entries=entries
+        )
 
 
 def _stories(drugs: Mapping[str, Drug], now: datetime) -> list[tuple[str, int, str, list[Entry]]]:
@@ -35,7 +37,10 @@ def _stories(drugs: Mapping[str, Drug], now: datetime) -> list[tuple[str, int, s
         return [
             course_of(drug, start, fresh=False),
             regimen_of(drug, start, Regimen((morning, night), (8.0, 20.0))),
-            *(Level(at=at, last_dose_at=at - timedelta(hours=12), value=value, **shared) for at, value in mornings.items()),
+            *(
+                Level(at=at, last_dose_at=at - timedelta(hours=12), value=value, **shared)
+                for at, value in mornings.items()
+            ),
         ]
 
     smoker = [fact("SMOKER", 1, days=200), *stable(clozapine, 200, 300, {150: 430, 90: 505, 30: 470})]
@@ -54,7 +59,12 @@ def _stories(drugs: Mapping[str, Drug], now: datetime) -> list[tuple[str, int, s
         regimen_of(vancomycin, ago(1, 20), Regimen((1000.0,), (0.0,), 12, 2)),
         Level(drug=vancomycin, at=ago(0, 8.5), value=19.2, unit="mg/L", adherence="confirmed"),
     ]
-    infant = [fact("WT", 2.4, "kg"), fact("BIRTH_WT", 2.5, "kg"), fact("APGR", 6), course_of(drugs["phenobarbital"], now, fresh=True)]
+    infant = [
+        fact("WT", 2.4, "kg"),
+        fact("BIRTH_WT", 2.5, "kg"),
+        fact("APGR", 6),
+        course_of(drugs["phenobarbital"], now, fresh=True),
+    ]
     return [
         ("stopped smoking", 38, "male", [*smoker, fact("SMOKER", 0, days=2)]),
         ("a low level", 45, "female", [*low, Comedication(at=ago(400), name="metformin")]),

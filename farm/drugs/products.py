@@ -11,6 +11,7 @@ from farm.engine.regimen import Regimen
 
 MAX_UNITS_AT_ONCE = 5
 MAX_DOSES = 400
+FINE_BELOW = 5
 
 
 def hours_of(times: Sequence[time]) -> tuple[float, ...]:
@@ -79,6 +80,16 @@ def _without_empty_doses(split: tuple[float, ...], pattern: Regimen) -> Regimen:
     return Regimen(amounts, offsets, pattern.cycle_h, pattern.infusion_h)
 
 
+def practical_regimens(pattern: Regimen, formulation: Formulation, up_to_daily_mg: float) -> dict[float, Regimen]:
+    """Without the smallest strength, from the dose at which the next is step enough."""
+    every, larger = regimens_like(pattern, formulation, up_to_daily_mg), sorted(formulation.strengths_mg)[1:]
+    if not larger:
+        return every
+    coarse = regimens_like(pattern, formulation.model_copy(update={"strengths_mg": tuple(larger)}), up_to_daily_mg)
+    fine = {daily: regimen for daily, regimen in every.items() if daily < FINE_BELOW * larger[0]}
+    return fine | {daily: regimen for daily, regimen in coarse.items() if daily not in fine}
+
+
 def scaled(pattern: Regimen, formulation: Formulation, daily_mg: float) -> Regimen:
     """The pattern at another daily dose: of real strengths where that can be, and else in proportion."""
     amounts = tuple(round(amount * daily_mg / pattern.daily_mg, 6) for amount in pattern.amounts_mg)
@@ -95,6 +106,10 @@ def milligrams(amount: float) -> str:
     return f"{amount:,.3f}".rstrip("0").rstrip(".") + "\N{NO-BREAK SPACE}mg"
 
 
+def duration(hours: float) -> str:
+    return f"{hours:g}\N{NO-BREAK SPACE}h" if hours >= 1 else f"{60 * hours:.0f}\N{NO-BREAK SPACE}min"
+
+
 def clock(hours: float) -> str:
     return "{:02}:{:02}".format(*divmod(round(hours * 60) % 1440, 60))
 
@@ -102,7 +117,7 @@ def clock(hours: float) -> str:
 def describe(regimen: Regimen) -> str:
     if not regimen.amounts_mg:
         return "No doses"
-    over = f" over {regimen.infusion_h:g}\N{NO-BREAK SPACE}h" if regimen.infusion_h else ""
+    over = f" over {duration(regimen.infusion_h)}" if regimen.infusion_h else ""
     if not regimen.on_the_clock:
         return f"{milligrams(regimen.amounts_mg[0])}{over} every {regimen.cycle_h:g}\N{NO-BREAK SPACE}h"
     if len(set(regimen.amounts_mg)) == 1:

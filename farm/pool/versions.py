@@ -36,7 +36,7 @@ def make_live(version: Version, *, actor: User | None, reason: str) -> None:
 
 def report_of(fit: Fit, pool: Pool) -> dict[str, Any]:
     """One estimate for each class of a mixture gets the class's number in its name."""
-    estimates = {}
+    estimates: dict[str, dict[str, Any]] = {}
     for path, found in fit.estimates.items():
         classes = enumerate(found, 1) if isinstance(found, tuple) else [(0, found)]
         estimates |= {f"{path} (class {number})" if number else path: asdict(each) for number, each in classes}

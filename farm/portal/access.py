@@ -26,7 +26,7 @@ View = Callable[..., HttpResponse]
 class Request(HttpRequest):
     user: User
     htmx: HtmxDetails
-    site: Site
+    site: Site  # type: ignore[assignment]
 
 
 def page(view: View) -> View:

@@ -3,6 +3,7 @@
 from django import template
 
 from farm.advice import words
+from farm.charts.figures import figure
 from farm.drugs import products
 from farm.portal import navigation
 from farm.portal.entry_text import entry_text
@@ -11,10 +12,11 @@ register = template.Library()
 
 SMALLEST_COUNT = 10
 
-register.filter("figure", words.figure)
+register.filter("figure", figure)
 register.filter("percent", words.percent)
 register.filter("mg", products.milligrams)
 register.filter("regimen", products.describe)
+register.filter("duration", products.duration)
 register.filter("listed", products.listed)
 register.simple_tag(navigation.address, name="address")
 register.simple_tag(entry_text, name="entry_text")

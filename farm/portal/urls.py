@@ -1,5 +1,5 @@
 from allauth.account import views as account
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 
 from farm.portal.views import curation, dosing, drugs, entries, notes, patients, people, sites, worklist
 
@@ -25,7 +25,7 @@ patient = [
     path("notes/<int:note>/addendum/", notes.addendum, name="addendum"),
     path("alerts/<int:alert>/", worklist.acknowledge, name="acknowledge"),
 ]
-clinic = [
+clinic: list[URLPattern | URLResolver] = [
     path("", worklist.worklist, name="worklist"),
     path("patients/", patients.patients, name="patients"),
     path("patients/new/", patients.new, name="new_patient"),

@@ -44,7 +44,7 @@ def _covariate(covariate: Covariate, record: Record) -> Findings:
     value, shown = covariate.value * kind.factor(covariate.unit), f"{covariate.value:g} {covariate.unit}".strip()
     earlier = [row for row in _others(record, covariate) if row.column == covariate.column and row.at <= covariate.at]
     if not kind.plausible[0] <= value <= kind.plausible[1]:
-        yield "value", "{} is outside the usual {:g} to {:g} {}.".format(shown, *kind.plausible, kind.unit)
+        yield "value", _outside(shown, kind.plausible, kind.unit)
     elif earlier and kind.plausible[0] > 0:
         last, ratio = earlier[-1], COVARIATE_RATIOS.get(kind.column, OTHER_COVARIATE_RATIO)
         if _far(value, last.value * kind.factor(last.unit), ratio):
@@ -79,7 +79,7 @@ def _level(level: Level, record: Record) -> Findings:
     value, shown = level.value * rules.factor(level.unit), f"{level.value:g} {level.unit}"
     earlier = [row for row in others if row.at <= level.at and not row.set_aside and not row.comparator]
     if value > rules.plausible[1] or (value < rules.plausible[0] and level.comparator != "<"):
-        yield "value", "{} is outside the usual {:g} to {:g} {}.".format(shown, *rules.plausible, rules.unit)
+        yield "value", _outside(shown, rules.plausible, rules.unit)
     elif earlier and level.daily_mg and _far(value, earlier[-1].value * rules.factor(earlier[-1].unit), LEVEL_RATIO):
         yield "value", f"{shown} is far from the last level, which was {earlier[-1].value:g} {earlier[-1].unit}."
     if any(row.at == level.at for row in others):
@@ -99,6 +99,10 @@ def _limit(formula: str, entry: Entry, drug: Drug, record: Record) -> float:
     values = Covariates(History.of_patient(record, drug)).at(expression.names - OF_THE_LEVEL, patient, seconds)
     known = {name: np.nan_to_num(value[0], nan=HEAVY_ADULT.get(name, np.nan)) for name, value in values.items()}
     return float(expression(dict.fromkeys(OF_THE_LEVEL, np.nan) | known))
+
+
+def _outside(shown: str, usual: tuple[float, float], unit: str) -> str:
+    return f"{shown} is outside the usual {usual[0]:g} to {usual[1]:g} {unit}".strip() + "."
 
 
 def _far(value: float, usual: float, ratio: float) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from math import floor
 from operator import attrgetter
 from typing import Any, Self
 
@@ -113,7 +114,7 @@ def _columns(kind: type[Entry], names: list[str], rows: Sequence[tuple[Any, ...]
 def _array(field: object, values: Sequence[Any]) -> NDArray[Any]:
     match field:
         case models.DateTimeField():
-            return np.floor(np.array([value and value.timestamp() for value in values], dtype=float))
+            return np.array([value and floor(value.timestamp()) for value in values], dtype=float)
         case models.DateField():
             return np.array([value and (value - EPOCH).total_seconds() for value in values], dtype=float)
         case models.FloatField():

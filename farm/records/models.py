@@ -1,6 +1,6 @@
 import uuid
 from datetime import datetime
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from django.db import models
 from django.db.models import F, Q
@@ -135,10 +135,14 @@ class Regimen(DrugEntry):
     def pattern(self) -> engine.Regimen:
         return engine.Regimen(tuple(self.amounts_mg), tuple(self.offsets_h), self.cycle_h, self.infusion_h)
 
-    @pattern.setter
-    def pattern(self, pattern: engine.Regimen) -> None:
-        self.amounts_mg, self.offsets_h = list(pattern.amounts_mg), list(pattern.offsets_h)
-        self.cycle_h, self.infusion_h, self.daily_mg = pattern.cycle_h, pattern.infusion_h, pattern.daily_mg
+    @classmethod
+    def of(cls, pattern: engine.Regimen, **fields: Any) -> Self:
+        amounts = {
+            "amounts_mg": list(pattern.amounts_mg),
+            "offsets_h": list(pattern.offsets_h),
+            "daily_mg": pattern.daily_mg,
+        }
+        return cls(**amounts, cycle_h=pattern.cycle_h, infusion_h=pattern.infusion_h, **fields)
 
 
 class Dose(DrugEntry, Span):

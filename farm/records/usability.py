@@ -87,9 +87,9 @@ def judge_levels(history: History, model: Model, covariates: Covariates, *, now:
     else:
         faults[Use.NO_DOSE] = ~(first_dose(history, patient) < seconds)
     order = sorted(faults)
-    use = np.select([faults[each] for each in order], order, Use.USED)
+    uses = np.select([faults[each] for each in order], order, Use.USED)
     values = rows["value"] * mapped(rows["unit"], definition.levels.factor)
-    return Levels(rows["id"], patient, seconds, values, columns, use)
+    return Levels(rows["id"], patient, seconds, values, columns, uses)
 
 
 def own_courses(history: History) -> Rows:

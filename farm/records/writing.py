@@ -135,9 +135,7 @@ class Writing:
             NOTHING if not dose else pattern if like and like.daily_mg == dose else scaled(pattern, formulation, dose)
         )
         for at in [since, *(row.at for row in others)]:
-            self.add(
-                Regimen(drug=drug, at=at, formulation=formulation.key, pattern=pattern, source=Regimen.Source.REPORTED)
-            )
+            self.add(Regimen.of(pattern, drug=drug, at=at, formulation=formulation.key, source=Regimen.Source.REPORTED))
 
     def finish(self, confirmed: str | None) -> None:
         """None asks about no doubt, for values that someone has confirmed before."""

@@ -1,9 +1,9 @@
 from django.conf import settings
 from django.core.management import CommandError
-from farm.demo.seed import seed
 
 from config.cli import PORTAL_SUMMARIES
 from config.management.commands import serve
+from farm.demo.seed import seed
 
 
 class Command(serve.Command):

@@ -1,7 +1,6 @@
 """The concentration over time, with its band."""
 
 import numpy as np
-from django.utils.safestring import SafeString
 
 from farm.advice.actions import Consultation
 from farm.advice.onset import HOUR, Dose, doses_ahead, in_time, on_model_clock, plan_of
@@ -13,7 +12,7 @@ POINTS = 80
 AFTER_A_DOSE_H = (0.5, 1.5)
 
 
-def concentration_curve(consultation: Consultation) -> SafeString:
+def concentration_curve(consultation: Consultation) -> str:
     case, posterior, now = consultation.case, consultation.posterior, consultation.case.now.timestamp()
     past = [each for each in case.intakes if each.taken][-DOSES_BACK:]
     regimen = consultation.regimen

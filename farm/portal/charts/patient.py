@@ -3,14 +3,14 @@
 from math import exp
 
 import numpy as np
-from django.utils.safestring import SafeString
 
 from farm.advice import steady
 from farm.advice.actions import Consultation
 from farm.advice.case import Case, SeenLevel, Step
 from farm.advice.monitoring import level_due
-from farm.advice.words import a_day, day, figure, level_value
-from farm.portal.charts.canvas import Canvas, number_ticks, time_ticks
+from farm.advice.words import a_day, day, level_value
+from farm.charts.canvas import Canvas, number_ticks, time_ticks
+from farm.charts.figures import figure
 from farm.records.covariates import DAY
 from farm.records.models import Course, Regimen
 from farm.records.usability import Use
@@ -18,7 +18,7 @@ from farm.records.usability import Use
 LEVELS_DRAWN = 12
 
 
-def of_steady_state(consultation: Consultation) -> dict[str, SafeString]:
+def of_steady_state(consultation: Consultation) -> dict[str, str]:
     case, steps = consultation.case, consultation.advice.choice.steps
     levels, now = case.levels[-LEVELS_DRAWN:], case.now.timestamp()
     begin = levels[0].at.timestamp() - 7 * DAY if len(case.levels) > LEVELS_DRAWN else case.course_start.timestamp()
@@ -37,9 +37,16 @@ def level_canvas(case: Case, times: tuple[float, float], highest: float) -> Canv
     canvas.axes(time_ticks(*times, case.now.tzinfo), number_ticks(*canvas.y_range))
     if window := case.targets.get("level") or case.targets.get("trough"):
         canvas.stripe(*window, "window")
-        canvas.text(times[0], window[1], "Trough window" if case.any_time else "Window", "label", dx=4, dy=14)
+        canvas.text(times[0], window[0], "Trough window" if case.any_time else "Window", "label", dx=4, dy=-10)
     canvas.level(case.indication.alert, "limit")
-    canvas.text(times[0], case.indication.alert, "Alert level", "label danger", dx=4, dy=-5)
+    canvas.text(
+        times[0],
+        case.indication.alert,
+        "Trough alert" if case.indication.peak_alert else "Alert level",
+        "label danger",
+        dx=4,
+        dy=-5,
+    )
     canvas.upright(case.now.timestamp(), "reference")
     canvas.text(case.now.timestamp(), canvas.y_range[1], "Now", "label middle", dy=-4)
     return canvas
@@ -53,7 +60,7 @@ def draw_levels(canvas: Canvas, case: Case, levels: tuple[SeenLevel, ...]) -> No
 
 def _levels(
     consultation: Consultation, levels: tuple[SeenLevel, ...], times: tuple[float, float], settled: float
-) -> SafeString:
+) -> str:
     case, chances, posterior = consultation.case, consultation.advice.choice.chances, consultation.posterior
     highest = max([case.indication.alert, *(level.value for level in levels), chances.high90 if chances else 0])
     canvas, drawn = level_canvas(case, times, highest), {level.id: level.at.timestamp() for level in levels}
@@ -67,7 +74,7 @@ def _levels(
     return canvas.svg("Levels over time against the window, and the forecast. The table of levels has the figures.")
 
 
-def _doses(consultation: Consultation, times: tuple[float, float]) -> SafeString:
+def _doses(consultation: Consultation, times: tuple[float, float]) -> str:
     case, record, drug = consultation.case, consultation.record, consultation.drug
     taken = [(row.at.timestamp(), row.daily_mg) for row in record.current(Regimen, drug) if row.at <= case.now]
     taken += [
@@ -85,7 +92,7 @@ def _doses(consultation: Consultation, times: tuple[float, float]) -> SafeString
     return canvas.svg("The daily dose over the same time", "strip")
 
 
-def _chances(consultation: Consultation) -> SafeString:
+def _chances(consultation: Consultation) -> str:
     case, posterior, regimen = consultation.case, consultation.posterior, consultation.regimen
     assert posterior is not None
     assert regimen is not None
@@ -108,7 +115,7 @@ def _chances(consultation: Consultation) -> SafeString:
     return canvas.svg("The chances of the window and of the alert level, at each daily dose", "medium")
 
 
-def population(consultation: Consultation) -> SafeString | None:
+def population(consultation: Consultation) -> str | None:
     if consultation.posterior is None or consultation.case.latest_used is None:
         return None
     gamma, places = consultation.posterior.gamma, np.linspace(-3, 3, 41).tolist()

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.utils.safestring import SafeString
-
-from farm.advice.words import figure
-from farm.portal.charts.canvas import Canvas, number_ticks
+from farm.charts.canvas import Canvas, number_ticks
+from farm.charts.figures import figure
 
 Row = Mapping[str, Any]
 
 
-def trend(name: str, course: Mapping[int, Row], live: int, prior: Row | None) -> SafeString:
+def trend(name: str, course: Mapping[int, Row], live: int, prior: Row | None) -> str:
     values = [row[key] for row in course.values() for key in ("estimate", "low", "high") if row[key] is not None]
     values += [prior["estimate"]] if prior else []
     margin = 0.08 * (max(values) - min(values)) or 0.1 * abs(values[0]) or 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
 
 from django import forms
 from django.utils import timezone
@@ -28,12 +29,12 @@ class WithCovariates(EntryForm):
             known = (
                 row and f"Last: {entry_text(row, self.record).rpartition(': ')[2]}, {day(timezone.localtime(row.at))}."
             )
-            options = {"label": kind.label, "required": bool(self.old), "help_text": known or ""}
+            options: dict[str, Any] = {"label": kind.label, "required": bool(self.old), "help_text": known or ""}
             self.fields[kind.column] = YesNo(**options) if kind.is_flag else Number(**options)
             if kind.unit:
                 units = [kind.unit, *kind.other_units]
                 unit = self.fields[f"{kind.column}-unit"] = unit_field(units, f"Unit of {kind.label.lower()}")
-                unit.initial = (self.old or row).unit if self.old or row else kind.unit
+                unit.initial = getattr(self.old or row, "unit", kind.unit)
 
     def covariates(self, at: datetime) -> list[Entry]:
         data = self.cleaned_data

@@ -68,8 +68,7 @@ class RegimenForm(EntryForm):
                 self.add_error(when, "Give this dose its time.")
 
     def entry(self) -> Regimen:
-        data, regimen = self.cleaned_data, super().entry()
-        assert isinstance(regimen, Regimen)
+        data = self.cleaned_data
         if self.definition.by_interval:
             pattern = (
                 Pattern((data["dose0"],), (0.0,), data["cycle_h"], data["infusion_h"]) if data["dose0"] else NOTHING
@@ -78,8 +77,10 @@ class RegimenForm(EntryForm):
             given = [name for name in self.fields if name.startswith("dose") and data[name]]
             doses = sorted((hours_of([data[name.replace("dose", "time")]])[0], data[name]) for name in given)
             pattern = Pattern(tuple(mg for _, mg in doses), tuple(h for h, _ in doses), 48 if data["alternate"] else 24)
-        regimen.pattern, regimen.source = pattern, self.old.source if self.old else Regimen.Source.PRESCRIBED
-        return regimen
+        source = self.old.source if self.old else Regimen.Source.PRESCRIBED
+        return Regimen.of(
+            pattern, drug=self.drug, at=super().entry().at, formulation=data["formulation"], source=source
+        )
 
 
 class DoseForm(EntryForm):

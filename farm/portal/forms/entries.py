@@ -31,7 +31,7 @@ class EntryForm(Form):
         self._record, self._drug, self.old = record, drug, old
         self.prepare()
         if old:
-            self.initial = {name: getattr(old, name) for name in self._copied()} | self.initial
+            self.initial = {name: getattr(old, name) for name in self._copied()} | dict(self.initial)
             self.fields["why"] = forms.CharField(label="Why it is corrected", max_length=300)
         next(iter(self.fields.values())).widget.attrs["autofocus"] = not self.is_bound
 

@@ -3,15 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta, tzinfo
+from html import escape
 from math import ceil, floor, log10
 
-from django.utils.html import escape
-from django.utils.safestring import SafeString, mark_safe
-
-from farm.advice.words import figure
+from farm.charts.figures import figure
 
 Ticks = Iterable[tuple[float, str]]
 Point = tuple[float, float]
+
+
+class Markup(str):
+    """Text that is escaped already, as templates understand it."""
+
+    def __html__(self) -> str:
+        return self
 
 
 def number_ticks(low: float, high: float, count: int = 4) -> list[tuple[float, str]]:
@@ -23,7 +28,7 @@ def number_ticks(low: float, high: float, count: int = 4) -> list[tuple[float, s
 def time_ticks(start: float, end: float, zone: tzinfo | None) -> list[tuple[float, str]]:
     days = (end - start) / 86400
     first = datetime.combine(datetime.fromtimestamp(start, zone).date(), time(), zone)
-    step = timedelta(hours=12) if days < 2 else timedelta(days=ceil(days / 4))
+    step = timedelta(hours=12) if days < 2 else timedelta(days=ceil(days / 5))
     moments = [first + index * step for index in range(7)]
     form = "{0:%a %H:%M}" if days < 2 else "{0.day} {0:%b}" if days < 300 else "{0:%b %Y}"
     return [(moment.timestamp(), form.format(moment)) for moment in moments if start <= moment.timestamp() <= end]
@@ -82,9 +87,9 @@ class Canvas:
         frame = 'viewBox="0 0 100 100" preserveAspectRatio="none" overflow="visible"'
         self._marks.append(f'<svg {frame}><{shape} class="{look}" points="{places}"/></svg>')
 
-    def svg(self, description: str, size: str = "") -> SafeString:
+    def svg(self, description: str, size: str = "") -> Markup:
         opening = f'<div class="chart {size}"><svg role="img" aria-label="{escape(description)}">'
-        return mark_safe(f"{opening}{''.join(self._marks)}</svg></div>")
+        return Markup(f"{opening}{''.join(self._marks)}</svg></div>")
 
 
 def _share(value: float, start: float, end: float) -> str:
