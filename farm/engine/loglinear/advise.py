@@ -48,7 +48,9 @@ def advise(model: Model, data: Dataset, low: float, high: float) -> dict[str, di
         level, slope = np.einsum("pk,pka->ap", beliefs.weights, means)
         if model.safeguards:
             direction = np.sign(slope)
-            log_dose = direction * np.fmin.reduce(direction * [log_dose, (LEEWAY * half_width - level) / slope, ceiling[batch]])
+            log_dose = direction * np.fmin.reduce(
+                direction * [log_dose, (LEEWAY * half_width - level) / slope, ceiling[batch]]
+            )
         log_dose[~(slope * typical[batch, 1] > LEAST_RESPONSE * typical[batch, 1] ** 2)] = np.nan
         return np.column_stack([np.exp(log_dose), *_chances(beliefs.weights, means, covariances, log_dose, half_width)])
 

@@ -2,6 +2,7 @@
 
 A fast eliminator arrives on a high dose, so the dose is no independent cause of the level. The part of the first
 ln DOSE that the covariates and the site do not explain, the excess, therefore joins the terms (a control function).
+A site's usual first dose follows its site effect in the same way, so it joins them too, as a part of that effect.
 """
 
 from collections.abc import Mapping
@@ -10,16 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.engine.dataset import Dataset
-from farm.engine.loglinear.model import LogLinear
+from farm.engine.loglinear.model import SITE_HABIT, TITRATION, LogLinear
 from farm.engine.loglinear.rows import flag, term_values, times
 from farm.engine.values import Flags, Floats, Integers
 
 # Arrivals needed beyond one for each covariate.
 LEAST_ARRIVALS = 8
-# The straight line is not trusted further out than this many SDs.
-REACH = 4.0
-# The SD of a normal prior, about 0, on the excess's coefficient.
-COEFFICIENT_SD = 0.4
+# The SDs of normal priors, about 0, on the coefficients of those two terms.
+PRIOR_SDS = {SITE_HABIT: 1.0, TITRATION: 0.4}
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,9 @@ class FirstDoses:
         kept = wanted[self.patients]
         return FirstDoses(self.patients[kept], self.log_dose[kept], self.names, self.covariates[:, kept])
 
-    def excess(self, usual: Mapping[str, float], sd: float, by_site: Floats) -> Floats:
+    def excess(self, usual: Mapping[str, float], by_site: Floats) -> Floats:
         expected = np.einsum("j,jn->n", [usual.get(name, 0.0) for name in self.names], self.covariates)
-        excess: Floats = np.clip(self.log_dose - expected - by_site, -REACH * sd, REACH * sd)
+        excess: Floats = self.log_dose - expected - by_site
         return excess
 
 

@@ -10,7 +10,7 @@ from farm.engine.dataset import Dataset
 from farm.engine.errors import ModelError
 from farm.engine.interface import Progress, silent
 from farm.engine.loglinear import identify
-from farm.engine.loglinear.arrival import COEFFICIENT_SD
+from farm.engine.loglinear.arrival import PRIOR_SDS
 from farm.engine.loglinear.coefficients import coefficients
 from farm.engine.loglinear.model import TITRATION, LogLinear, Prior
 from farm.engine.loglinear.pool import Pool, gather
@@ -77,7 +77,7 @@ def _fixed(model: LogLinear, prior: Prior | None, pool: Pool) -> dict[str, Fixed
         own = fixed.get(name, Fixed(value=0.0))
         if name in model.names and published.prior_sd and not own.hold and not own.prior_sd:
             fixed[name] = own.model_copy(update={"value": published.value, "prior_sd": published.prior_sd})
-    return fixed | ({TITRATION: Fixed(value=0.0, prior_sd=COEFFICIENT_SD)} if pool.titration else {})
+    return fixed | {name: Fixed(value=0.0, prior_sd=sd) for name, sd in PRIOR_SDS.items() if name in pool.names}
 
 
 def _solve(model: LogLinear, pool: Pool, problem: Problem, progress: Progress) -> Solution:

@@ -21,6 +21,8 @@ from farm.engine.values import Floats, Integers
 Result = TypeVar("Result")
 
 BELIEFS = 16
+# What a dose on arrival tells is not trusted further out than this many SDs.
+REACH = 4.0
 # Even a model that rests on much evidence believes a rise more readily than a fall, since missing a rise harms more.
 LEAST_READINESS = 0.25
 # The beliefs of the patients who are filtered together hold about this many numbers.
@@ -56,7 +58,7 @@ class Histories:
 
     def design(self, terms: Floats, patients: Integers) -> tuple[Floats, Floats]:
         """For each column of `terms`: the ln level that is expected before any is seen, and its row on the state."""
-        terms, site = np.vstack([terms, self.excess[patients]]), self.site[patients]
+        terms, site = np.vstack([terms, np.zeros(len(patients)), self.excess[patients]]), self.site[patients]
         typical = np.einsum("j,jn->n", self.population.values, terms) + self.site_effects[site]
         state_rows = np.ones((len(patients), self.intercept + len(self.varying)))
         state_rows[:, : len(self.uncertain)] = terms[self.uncertain].T + self._site_slopes[site]
@@ -127,7 +129,8 @@ class Histories:
         self.arrived, self.excess = np.zeros(len(self.last), dtype=np.bool_), np.zeros(len(self.last))
         self.arrived[patients] = True
         if arrival:
-            self.excess[patients] = first.excess(arrival.usual, arrival.sd, self._site_arrivals[self.site[patients]])
+            excess = first.excess(arrival.usual, self._site_arrivals[self.site[patients]])
+            self.excess[patients] = np.clip(excess, -REACH * arrival.sd, REACH * arrival.sd)
 
 
 def with_dose(data: Dataset, dose: float | Floats) -> Dataset:

@@ -8,7 +8,7 @@ from farm.engine.values import Floats
 # Next to nothing was taken: a drop so wide that a very low level says almost nothing about the patient.
 UNTAKEN_DROP, UNTAKEN_SD = 3.0, 1.5
 # Dosing keeps more doubt than a fit needs, and keeps some even if the pool has shown no missed dose.
-UNTAKEN_IN_A_FIT, UNTAKEN_IN_DOSING, LEAST_CHANCE_IN_DOSING = 0.005, 0.025, 0.02
+UNTAKEN_IN_A_FIT, UNTAKEN_IN_DOSING, LEAST_CHANCE_IN_DOSING = 0.005, 0.02, 0.01
 # The model's own values count as this many levels, and this many levels after missed doses.
 PRIOR_LEVELS, PRIOR_MISSED = 100.0, 20.0
 # A smaller or a sharper drop could not be told from the residual.

@@ -11,8 +11,9 @@ from farm.engine.values import Value
 
 INTERCEPT = "intercept"
 DOSE = "dose"
-# The coefficient of the arrival dose. No term can have this name.
+# The coefficients of a patient's dose on arrival and of a site's usual one. No term can have these names.
 TITRATION = "safeguards.titration"
+SITE_HABIT = "safeguards.site_habit"
 MAX_TERMS = 200
 MAX_EFFECTS = 6
 # A 95% interval reaches this many standard errors to each side.
@@ -51,7 +52,10 @@ class Arrival(Value):
 
 
 class Site(Value):
-    """`variance` is given the fixed effects, and `slopes` says how `effect` moves with each of them."""
+    """`variance` is given the fixed effects, and `slopes` says how `effect` moves with each of them.
+
+    `arrival` is how far the site's usual ln DOSE on arrival lies above the pool's.
+    """
 
     effect: float
     variance: NotNegative

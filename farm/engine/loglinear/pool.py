@@ -1,6 +1,6 @@
 """The levels of a table, reduced once to the sums that the likelihood needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -10,7 +10,7 @@ from farm.engine.dataset import Dataset
 from farm.engine.errors import DataError, NotIdentifiable
 from farm.engine.loglinear import rows, tiles
 from farm.engine.loglinear.arrival import FirstDoses, Habits, first_doses, learn_habits
-from farm.engine.loglinear.model import TITRATION, LogLinear
+from farm.engine.loglinear.model import SITE_HABIT, TITRATION, LogLinear
 from farm.engine.values import Flags, Floats, Integers
 
 MAX_SITES = 5000
@@ -98,11 +98,12 @@ def gather(model: LogLinear, data: Dataset) -> Pool:
     hides_levels = model.safeguards or bool(rows.flag(levels, "CENS").any())
     if hides_levels:
         levels = levels.take(rows.group_order(layout.slot[levels.patient], layout.slots))
-    matrix, centres = _matrix(model, levels, titration)
+    added = _added_terms(titration, site)
+    matrix, centres = _matrix(model, levels, added)
     slots = layout.slot[levels.patient]
     varying = np.array([model.names.index(name) for name in model.effects])
     return Pool(
-        names=[*model.names, *([TITRATION] if titration else [])],
+        names=[*model.names, *added],
         matrix=matrix,
         centres=centres,
         slots=slots,
@@ -137,12 +138,12 @@ def _titration(model: LogLinear, data: Dataset, measured: Flags, site: Integers,
     first = first_doses(model, data).of(measured)
     excess, site = np.zeros(len(data.ids)), site[first.patients]
     if model.method != "none" and (habits := learn_habits(first, site, sites)):
-        excess[first.patients] = first.excess(habits.usual, habits.sd, habits.by_site[site])
+        excess[first.patients] = first.excess(habits.usual, habits.by_site[site])
         return Titration(first, excess, habits.sd, habits)
     if model.method == "none" and model.safeguards and model.fitted and (given := model.fitted.arrival):
         known = model.fitted.sites
         by_site = np.array([known[name].arrival if name in known else 0.0 for name in data.sites] or [0.0])
-        excess[first.patients] = first.excess(given.usual, given.sd, by_site[site])
+        excess[first.patients] = first.excess(given.usual, by_site[site])
         return Titration(first, excess, given.sd, None)
     return None
 
@@ -163,13 +164,19 @@ def _layout(measured: Flags, site: Integers, sites: int, titration: Titration | 
     return Layout(slot, by_tile // 2, by_tile % 2 == 1, sites)
 
 
-def _matrix(model: LogLinear, levels: Dataset, titration: Titration | None) -> tuple[Floats, Floats]:
+def _added_terms(titration: Titration | None, site: Integers) -> dict[str, Floats]:
+    """By patient."""
+    if not titration:
+        return {}
+    habit = {SITE_HABIT: titration.habits.by_site[site]} if titration.habits and titration.habits.by_site.any() else {}
+    return habit | {TITRATION: titration.excess}
+
+
+def _matrix(model: LogLinear, levels: Dataset, added: dict[str, Floats]) -> tuple[Floats, Floats]:
     """Centred on a sample's medians, so that a covariate far from 0 loses no precision in the sums of squares."""
     formulas = {name: model.terms.get(name, "1") for name in model.names}
-    if titration:
-        formulas[TITRATION] = "0"
-    formulas["ln.DV"] = "log(DV)"
-    sample = replace(levels, site=None).take(np.arange(0, len(levels), max(1, len(levels) // 1000)))
+    formulas |= dict.fromkeys(added, "0") | {"ln.DV": "log(DV)"}
+    sample = levels.take(np.arange(0, len(levels), max(1, len(levels) // 1000)))
     try:
         centres = np.median(rows.formula_values(formulas, sample, np.zeros(len(formulas))), axis=1)
     except DataError:
@@ -177,8 +184,8 @@ def _matrix(model: LogLinear, levels: Dataset, titration: Titration | None) -> t
         centres = np.zeros(len(formulas))
     centres[0] = 0.0
     matrix = rows.formula_values(formulas, levels, centres)
-    if titration:
-        matrix[-2] = titration.excess[levels.patient]
+    for place, values in enumerate(added.values(), len(model.names)):
+        matrix[place] = values[levels.patient]
     return matrix, centres
 
 

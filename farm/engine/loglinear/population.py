@@ -7,7 +7,7 @@ import numpy as np
 from farm.engine.errors import ModelError
 from farm.engine.loglinear.exponent import slopes_in_log_dose
 from farm.engine.loglinear.missed import LEAST_CHANCE_IN_DOSING, UNTAKEN_IN_DOSING, components
-from farm.engine.loglinear.model import DOSE, TITRATION, Z95, Arrival, LogLinear, Site
+from farm.engine.loglinear.model import DOSE, SITE_HABIT, TITRATION, Z95, Arrival, LogLinear, Site
 from farm.engine.loglinear.structure import patient_matrix
 from farm.engine.values import Floats
 
@@ -15,11 +15,13 @@ from farm.engine.values import Floats
 TRUSTED_REPEATS = 200
 # Where no pool has said what the dose on arrival tells, the variance of those who arrive on one is this much larger.
 UNKNOWN_ARRIVAL = 2.0
+# A site's habit is already a part of its effect, so only that coefficient's uncertainty is left to count.
+ADDED = (SITE_HABIT, TITRATION)
 
 
 @dataclass(frozen=True)
 class Population:
-    """`values` and `covariance` are of the model's fixed effects and, last, the coefficient of the arrival dose."""
+    """`values` and `covariance` are of the model's fixed effects, and then of those in ADDED."""
 
     model: LogLinear
     values: Floats
@@ -33,11 +35,11 @@ class Population:
     def of(cls, model: LogLinear) -> "Population":
         if fault := _incomplete(model):
             raise ModelError(fault)
-        fitted, names = model.fitted, [*model.names, TITRATION]
+        fitted, names = model.fitted, [*model.names, *ADDED]
         arrival = fitted.arrival if fitted else None
-        values = np.array([*map(model.value, model.names), arrival.coefficient if arrival else 0.0])
+        values = np.array([*map(model.value, model.names), 0.0, arrival.coefficient if arrival else 0.0])
         sds = [0.0 if model.fixed[name].hold else model.fixed[name].prior_sd or 0.0 for name in model.names]
-        covariance = np.diag(np.square([*sds, 0.0]))
+        covariance = np.diag(np.square([*sds, 0.0, 0.0]))
         if fitted:
             places = [names.index(name) for name in fitted.names]
             covariance[np.ix_(places, places)] = fitted.covariance
@@ -71,14 +73,14 @@ class Population:
         if not fitted or name not in fitted.sites:
             return Site(effect=0.0, variance=self.model.site_variance, slopes=(0.0,) * len(self.values))
         slopes = dict(zip(fitted.names, fitted.sites[name].slopes, strict=True))
-        in_order = tuple(slopes.get(term, 0.0) for term in [*self.model.names, TITRATION])
+        in_order = tuple(slopes.get(term, 0.0) for term in [*self.model.names, *ADDED])
         return fitted.sites[name].model_copy(update={"slopes": in_order})
 
 
 def _incomplete(model: LogLinear) -> str | None:
     if model.lacking():
         return f"the model lacks {', '.join(model.lacking())}: fit it, or give published values"
-    if model.fitted and not set(model.fitted.names) <= {*model.names, TITRATION}:
+    if model.fitted and not set(model.fitted.names) <= {*model.names, *ADDED}:
         return "a term was removed after the fit: fit the model again"
     return None
 

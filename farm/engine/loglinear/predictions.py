@@ -30,7 +30,7 @@ def predict(model: LogLinear, data: Dataset) -> Predictions:
         states[ahead] = _mean_states(histories, changes=True)[patient[ahead]]
     with np.errstate(invalid="ignore"):
         typical, state_rows = histories.design(terms, patient)
-        anyone = np.einsum("j,jn->n", population.values[:-1], terms)
+        anyone = np.einsum("j,jn->n", population.values[: len(terms)], terms)
         own = typical + np.einsum("nd,nd->n", state_rows, states)
     at_site = anyone + histories.site_effects[histories.site[patient]]
     return Predictions(*(_in_source_order(histories, np.exp(values)) for values in (anyone, at_site, own)))
@@ -43,7 +43,7 @@ def simulate(model: LogLinear, design: Dataset, rng: np.random.Generator) -> Dat
     histories = Histories(population, design, certain=True)
     data, patient, terms = histories.data, histories.patient, _terms(model, histories.data)
     sites = rng.normal(0, np.sqrt(model.site_variance), len(histories.site_effects))
-    level = np.einsum("j,jn->n", population.values[:-1], terms) + sites[histories.site[patient]]
+    level = np.einsum("j,jn->n", population.values[: len(terms)], terms) + sites[histories.site[patient]]
     level += np.einsum("na,an->n", _draw_effects(histories, rng)[patient], terms[histories.varying])
     level += rng.normal(0, np.sqrt(population.residual), len(data))
     if model.safeguards and model.fitted and (missed := model.fitted.missed):

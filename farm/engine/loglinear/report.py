@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from farm.engine.dataset import Dataset
-from farm.engine.loglinear.arrival import COEFFICIENT_SD
+from farm.engine.loglinear.arrival import PRIOR_SDS
 from farm.engine.loglinear.exponent import dose_scale
 from farm.engine.loglinear.individuals import individuals
 from farm.engine.loglinear.model import (
     DOSE,
     INTERCEPT,
+    SITE_HABIT,
     TITRATION,
     Z95,
     Arrival,
@@ -64,7 +65,7 @@ class Report:
     def fit(self) -> Fit:
         model, solution = self.model, self.solution
         fixed = {
-            name if name == TITRATION else f"fixed.{name}": wald(self.values[name], self.covariance[place, place])
+            name if name in PRIOR_SDS else f"fixed.{name}": wald(self.values[name], self.covariance[place, place])
             for place, name in enumerate(self.pool.names)
         }
         sds = np.sqrt(self.problem.structure.patient(solution.evaluation.variances).diagonal())
@@ -115,6 +116,18 @@ class Report:
         added: Floats = moves @ moves.T
         return added
 
+    def _explained(self, name: str) -> tuple[float, float]:
+        """The variance between patients, or sites, that a term of the first doses explains; and its squared error."""
+        titration = self.pool.titration
+        if name not in self.pool.names or not titration or not titration.habits:
+            return 0.0, 0.0
+        spread, count = titration.sd**2, len(titration.first.patients)
+        if name == SITE_HABIT:
+            habits = titration.habits.by_site[titration.habits.by_site != 0]
+            spread, count = float(np.mean(habits**2)), len(habits)
+        place, share = self.pool.names.index(name), self.values[name] ** 2 * spread
+        return share, 4 * share * spread * self.covariance[place, place] + 2 * share**2 / count
+
     def _variance_values(self, point: Floats) -> dict[str, float]:
         structure, listed = self.problem.structure, self.model.random.patient
         variances = structure.variances(point, self.problem.fresh)
@@ -124,7 +137,7 @@ class Report:
             f"covariances.patient.{key}": patient[places[a], places[b]] for key, (a, b) in listed.pairs().items()
         }
         if structure.has_site:
-            values["variances.site.intercept"] = variances.site * variances.residual
+            values["variances.site.intercept"] = variances.site * variances.residual + self._explained(SITE_HABIT)[0]
         return values | {"residual.log": np.sqrt(variances.residual)}
 
     @cached_property
@@ -139,10 +152,8 @@ class Report:
 
         slopes = np.reshape([change(step) / 2e-5 for step in 1e-5 * np.eye(len(point))], (len(point), len(values)))
         errors = dict(zip(values, np.diag(slopes.T @ parameter_covariance(point, hessian) @ slopes), strict=True))
-        if (titration := self.pool.titration) and titration.habits and "variances.patient.intercept" in errors:
-            share, slope = (self.values[TITRATION] * titration.sd) ** 2, 2 * self.values[TITRATION] * titration.sd**2
-            errors["variances.patient.intercept"] += slope**2 * self.covariance[-1, -1]
-            errors["variances.patient.intercept"] += 2 * share**2 / len(titration.first.patients)
+        for path, name in (("variances.patient.intercept", TITRATION), ("variances.site.intercept", SITE_HABIT)):
+            errors[path] = errors.get(path, 0.0) + self._explained(name)[1]
         return {
             path: (wald if path.startswith("covariances") else positive)(float(value), errors[path] * (value != 0))
             for path, value in values.items()
@@ -165,7 +176,9 @@ class Report:
         totals = sites.totals[:, :-1]
         slopes = -evaluation.variances.site * (totals + np.outer(totals[:, 0], self.pool.centres[:-1]))
         arrival = titration.habits.by_site if titration and titration.habits else np.zeros(len(totals))
-        effects, variances = evaluation.site_effects, np.maximum(sites.variances * evaluation.variances.residual, 0)
+        effects = evaluation.site_effects + self.values.get(SITE_HABIT, 0.0) * arrival
+        slopes += np.outer(arrival, [name == SITE_HABIT for name in self.pool.names])
+        variances = np.maximum(sites.variances * evaluation.variances.residual, 0)
         return {
             self.data.sites[at]: Site(
                 effect=effects[at] + 0.0,
@@ -200,7 +213,11 @@ class Report:
         if self.model.method != "none" and self.model.fitted:
             kept = "The prior is the one that it was fitted from." if self.prior else "Its values are no prior."
             notes.append(f"The model was itself a fit. {kept}")
-        if self.pool.titration and DOSE in self.problem.fixed.free and self.covariance[-1, -1] > COEFFICIENT_SD**2 / 2:
+        if (
+            self.pool.titration
+            and DOSE in self.problem.fixed.free
+            and self.covariance[-1, -1] > PRIOR_SDS[TITRATION] ** 2 / 2
+        ):
             notes.append(
                 "Doses seldom change within a patient, so the dose's effect can hardly be told from titration before"
                 " the first record. Mark patients who began afresh with FRESH = 1, or give the dose a prior."

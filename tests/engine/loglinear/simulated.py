@@ -1,4 +1,4 @@
-"""Simulated tables and short ways to write models, for the tests and the benchmarks. Nothing here uses the engine."""
+"""Simulated tables and short ways to write models, for the tests and the benchmarks."""
 
 from dataclasses import dataclass
 from importlib.resources import files
@@ -73,7 +73,7 @@ def trial(seed=0, patients=60, levels=240, sites=5, patient_sd=0.45, site_sd=0.1
 
 
 def censored(table, limit):
-    return table.assign(CENS=1.0 * (table.DV < limit), DV=np.maximum(table.DV, limit))
+    return table.assign(CENS=1.0 * (limit > table.DV), DV=np.maximum(table.DV, limit))
 
 
 @dataclass
@@ -97,7 +97,9 @@ class Clinics:
     def patients(self, count, prefix="p"):
         """Their covariates, and each one's true ln level on 300 mg."""
         site, (smoker, male) = self.rng.integers(self.sites, size=count), self.rng.integers(2, size=(2, count))
-        table = pd.DataFrame({"ID": [f"{prefix}{i}" for i in range(count)], "SITE": site, "SMOKER": smoker, "MALE": male})
+        table = pd.DataFrame(
+            {"ID": [f"{prefix}{i}" for i in range(count)], "SITE": site, "SMOKER": smoker, "MALE": male}
+        )
         typical = TRUTH["intercept"] + self.site_effects[site] + TRUTH["smoker"] * smoker + TRUTH["male"] * male
         return table, typical + self.rng.normal(0, self.patient_sd, count)
 
