@@ -8,6 +8,7 @@ from farm import commands
 PORTAL_SUMMARIES = {
     "demo": "Serve the portal with example data and accounts.",
     "serve": "Serve the portal, with its workers and their schedule.",
+    "warm_up": "Compile the numerical kernels now, once for this version, and not at their first use.",
     "invite_operator": "Print a link that makes someone an operator.",
 }
 
@@ -19,6 +20,10 @@ def main() -> None:
         for name, summary in (commands.SUMMARIES | PORTAL_SUMMARIES).items():
             print(f"  {name:17}{summary}")
         print("\n`dosefarm help` lists Django's commands too.")
+    elif words == ["warm_up"]:
+        from farm.engine.warming import compile_kernels
+
+        compile_kernels()
     elif words[0] in commands.SUMMARIES:
         sys.exit(commands.run(words))
     else:

@@ -21,7 +21,7 @@ from config.wsgi import application
 from farm.curation.actions import warm_up
 from farm.drugs.library import install_library
 
-QUEUES = ("housekeeping", "refits")
+QUEUES = ("housekeeping", "refits", "imports", "studies")
 # A worker for each queue, so that a long refit delays no mail and no sweep.
 CHILDREN = [
     ["beat"],

@@ -81,6 +81,9 @@ INSTALLED_APPS = [
     "farm.records",
     "farm.pool",
     "farm.advice",
+    "farm.curation",
+    "farm.api",
+    "ninja",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
@@ -155,6 +158,7 @@ ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
 ACCOUNT_SESSION_REMEMBER = False
 
 SENDS_MAIL = bool(os.environ.get("EMAIL_URL")) and not DEMO
@@ -165,11 +169,11 @@ DEFAULT_FROM_EMAIL = os.environ.get("EMAIL_FROM") or f"dosefarm@{ALLOWED_HOSTS[0
 
 JOB_LEASE = timedelta(seconds=45)
 TICK = timedelta(seconds=10)
-CELERY_IMPORTS = ["workers.tasks"]
+CELERY_IMPORTS = ["workers.tasks", "workers.imports"]
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_DEFAULT_QUEUE = "housekeeping"
-CELERY_TASK_ROUTES = {"refit": {"queue": "refits"}}
+CELERY_TASK_ROUTES = {"refit*": {"queue": "refits"}, "import*": {"queue": "imports"}, "study*": {"queue": "studies"}}
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None

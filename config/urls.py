@@ -1,3 +1,3 @@
 from django.urls import include, path
 
-urlpatterns = [path("", include("farm.portal.urls"))]
+urlpatterns = [path("", include("farm.portal.urls")), path("", include("farm.api.urls"))]

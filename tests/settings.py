@@ -14,8 +14,12 @@ with mock.patch.dict(os.environ, DATABASE_URL="", EMAIL_URL="", DOSEFARM_HOME=os
 
 if os.environ.get("DATABASE_URL"):
     DATABASES = {"default": environ.Env.db_url_config(os.environ["DATABASE_URL"]) | {"CONN_MAX_AGE": 0}}
+    # Named by the scratch folder, so that two runs can share a server.
+    DATABASES["default"]["TEST"] = {"NAME": "test_" + DATA_FOLDER.parent.name.replace("-", "_")}
 else:
     DATABASES["default"]["TEST"] = {"NAME": str(DATA_FOLDER / "test.sqlite3")}
+if os.environ.get("DOSEFARM_TEST_DATABASE"):
+    DATABASES["default"]["NAME"] = os.environ["DOSEFARM_TEST_DATABASE"]
 if os.environ.get("REDIS_URL"):
     CELERY_BROKER_URL, EMBEDDED_BROKER = os.environ["REDIS_URL"], None
     CELERY_BROKER_TRANSPORT_OPTIONS = {"global_keyprefix": f"{DATA_FOLDER}:"}

@@ -14,6 +14,7 @@ from farm.drugs.vocabulary import vocabulary
 from farm.engine.families import family_of
 from farm.engine.interface import Measure, Posterior
 from farm.engine.model import Model
+from farm.pool.standing import doubt_about
 from farm.records.covariates import Covariates, entered_columns
 from farm.records.doses import Intake, intakes
 from farm.records.history import History
@@ -78,6 +79,7 @@ class Casework:
             well=self._well(levels, current),
             measured=self._measured(),
             unaccounted=self._unaccounted(),
+            site_doubt=doubt_about(self.record.patient.site_id, self.drug) if levels else "",
             intakes=tuple(self._intakes) if any_time else (),
             coming=tuple(each for each in self._all_intakes if each.seconds >= self.seconds) if any_time else (),
         )

@@ -21,6 +21,9 @@ def reasons_to_withhold(case: Case) -> Iterator[Notice]:
         yield Notice(tone="info", text="This course has ended.", action="Start a new course to get advice again.")
         return
     yield from _dangerous_level(case)
+    if case.site_doubt:
+        action = "Check this patient's levels and doses against their source. Your site's manager has been told."
+        yield Notice(tone="warning", text=case.site_doubt, action=action)
     for caution in case.cautions("withhold"):
         yield Notice(tone="warning", text=caution.text, action=caution.action)
     if missing := missing_columns(case):

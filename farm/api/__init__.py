@@ -1,0 +1,1 @@
+"""REST, FHIR and CDS Hooks. Like the pages, they only call actions."""

@@ -1,0 +1,1 @@
+"""Tasks that bring records in."""
