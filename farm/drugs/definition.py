@@ -154,6 +154,14 @@ class Scale(Value):
     range: Range | None = None
 
 
+class Codes(Value):
+    """Records from other systems are matched by these, and never by name."""
+
+    loinc: tuple[Name, ...] = ()
+    metabolite_loinc: tuple[Name, ...] = ()
+    rxnorm: tuple[Name, ...] = ()
+
+
 class Definition(Value):
     name: Name
     sources: Annotated[tuple[Text, ...], Field(min_length=1, max_length=40)]
@@ -165,6 +173,9 @@ class Definition(Value):
     cautions: Annotated[tuple[Caution, ...], Field(max_length=60)] = ()
     outcomes: Annotated[tuple[Scale, ...], Field(max_length=20)] = ()
     covariates: Annotated[tuple[Covariate, ...], Field(max_length=30)] = ()
+    codes: Codes = Field(default_factory=Codes)
+    # For each other salt, the mg of this drug's doses that one mg of it is worth.
+    salts: dict[Name, Positive] = {}
     # Where this drug needs a fresher value than the vocabulary asks for.
     stale_days: dict[Column, Positive] = {}
 

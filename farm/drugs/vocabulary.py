@@ -53,6 +53,7 @@ class Covariate(Value):
     other_units: tuple[str, ...] = ()
     molar_mass: Positive | None = None
     plausible: Range | None = None
+    loinc: tuple[Name, ...] = ()
     stale_days: Positive | None = None
     # No, until someone records it. The advice shows what it assumed.
     assumed_absent: bool = False

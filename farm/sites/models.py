@@ -26,6 +26,8 @@ class User(AbstractBaseUser):
     email = models.EmailField(unique=True)
     name = models.CharField(max_length=100)
     is_active = models.BooleanField(default=True)
+    # Stands for an API token in the audit log. It cannot sign in, gets no mail, and is on no list of people.
+    is_service = models.BooleanField(default=False)
 
     objects = BaseUserManager["User"]()
     USERNAME_FIELD = EMAIL_FIELD = "email"

@@ -15,7 +15,7 @@ GIVE_UP_AFTER = timedelta(days=3)
 
 
 def notify(role: Role, site_id: int | None, *, subject: str, body: str) -> None:
-    people = User.objects.filter(is_active=True, memberships__role=role, memberships__site=site_id)
+    people = User.objects.filter(is_active=True, is_service=False, memberships__role=role, memberships__site=site_id)
     subject = " ".join(subject.split())
     Notification.objects.bulk_create(Notification(recipient=person, subject=subject, body=body) for person in people)
 

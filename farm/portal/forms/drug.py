@@ -11,6 +11,7 @@ from farm.drugs.checks import Fault
 from farm.portal.forms.drug_parts import (
     Basics,
     Caution,
+    Codes,
     Covariate,
     Dosing,
     Formulation,
@@ -44,6 +45,7 @@ class Editor:
             "basics": Basics(data, initial=dict(keys), prefix="basics", **shared),
             "levels": Levels(data, initial=keys.get("levels"), prefix="levels", **shared),
             "dosing": Dosing(data, initial=keys.get("dosing"), prefix="dosing", **shared),
+            "codes": Codes(data, initial=keys.get("codes"), prefix="codes", **shared),
             "model": ModelText(data, initial={"model": model_toml}, prefix="model", **shared),
         }
         lists = {}
@@ -70,7 +72,7 @@ class Editor:
                 key: value for key, value in form.cleaned_data.items() if value not in (None, "") and key != "DELETE"
             }
 
-        parts: dict[str, Any] = {name: given(self.singles[name]) for name in ("levels", "dosing")}
+        parts: dict[str, Any] = {name: given(self.singles[name]) for name in ("levels", "dosing", "codes")}
         return (
             given(self.singles["basics"]) | parts | {name: [given(form) for form in self._kept(name)] for name in LISTS}
         )
@@ -88,7 +90,7 @@ class Editor:
                 case (str(name), *_) if name in LISTS:
                     self.faults.append(f"{LISTS[name][0]}: {'give at least one' if 'at least 1' in cause else cause}.")
                     continue
-                case ("levels" | "dosing" as name, *rest):
+                case ("levels" | "dosing" | "codes" as name, *rest):
                     form = self.singles[name]
                 case _:
                     form, rest = self.singles["model" if place == ("model",) else "basics"], list(place)

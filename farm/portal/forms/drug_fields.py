@@ -68,7 +68,10 @@ def write_rung(rung: Mapping[str, Any]) -> str:
 def named(read: Callable[[str], Any], write: Callable[[Any], str], example: str, **options: Any) -> Parsed:
     return Parsed(
         lambda text: {
-            name: read(rest) for name, rest in (_matched(r"(\w+) +(.+)", part, example) for part in text.split(";"))
+            name: read(rest)
+            for name, rest in (
+                _matched(r"(\D\S*(?: +[^\d\s.]\S*)*) +([\d.].*)", part, example) for part in text.split(";")
+            )
         },
         lambda keys: "; ".join(f"{name} {write(value)}" for name, value in keys.items()),
         **options,

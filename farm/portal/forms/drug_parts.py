@@ -35,6 +35,21 @@ class Basics(forms.Form):
         help_text="Such as “SCR 3; WT 30”. Else creatinine lasts 180 days, and weight 365.",
     )
 
+    salts = named(
+        read_number,
+        write_number,
+        "sodium valproate 0.868",
+        label="Other salts",
+        required=False,
+        help_text="Each with what one mg of it is worth, such as “sodium valproate 0.868”.",
+    )
+
+
+class Codes(forms.Form):
+    loinc = words(label="LOINC codes of its level", required=False)
+    metabolite_loinc = words(label="LOINC codes of its metabolite", required=False)
+    rxnorm = words(label="RxNorm codes", required=False)
+
 
 class Levels(forms.Form):
     unit = free_text("Unit", "Of the windows and the model.")
@@ -125,6 +140,7 @@ class Covariate(forms.Form):
     other_units = words(required=False)
     molar_mass = Number(label="Molar mass (g/mol)", required=False)
     plausible = number_range(label="Plausible values", required=False, help_text="Leave it empty for yes or no.")
+    loinc = words(label="LOINC codes", required=False)
     stale_days = Number(label="Days until it is too old", required=False)
     assumed_absent = forms.BooleanField(label="Assume no until it is recorded", required=False)
     counts_days = forms.BooleanField(label="It goes up by one each day", required=False)

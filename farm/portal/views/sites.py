@@ -39,7 +39,7 @@ def manage(request: Request) -> HttpResponse:
             windows.append(
                 (drug, indication, between(*limits, unit), window and between(window.low, window.high, unit))
             )
-    members = site.memberships.select_related("user").order_by("user__name", "role")
+    members = site.memberships.filter(user__is_service=False).select_related("user").order_by("user__name", "role")
     invitations = actions.open_invitations().filter(site=site)
     context = {"members": members, "invitations": invitations, "windows": windows, "sends_mail": settings.SENDS_MAIL}
     return render(request, "manage.html", context)
@@ -103,9 +103,9 @@ def _audit_log(request: Request, site: Site | None) -> HttpResponse:
 
 @for_role(Role.OPERATOR)
 def operate(request: Request) -> HttpResponse:
-    appointed = ~Q(role=Role.CLINICIAN)
+    appointed, human = ~Q(role=Role.CLINICIAN), Q(memberships__user__is_service=False)
     context = {
-        "sites": Site.objects.annotate(people=Count("memberships__user", distinct=True)).order_by("name"),
+        "sites": Site.objects.annotate(people=Count("memberships__user", distinct=True, filter=human)).order_by("name"),
         "members": Membership.objects.filter(appointed).select_related("user", "site").order_by("role", "user__name"),
         "invitations": actions.open_invitations().filter(appointed).select_related("site"),
         "sends_mail": settings.SENDS_MAIL,
