@@ -67,6 +67,14 @@ def guzy(sets):
     return summarised(GUZY, fits), sum(not one.converged for one in fits)
 
 
+def drawn_variance(seed):
+    """Of ln CL between the very patients of one set: the same draws, without classes and nearly without error."""
+    plain = with_values(GUZY, {"fixed.cl": (2, 2), "residual.proportional": 1e-9})
+    curves = np.log(simulated(plain, 100, two_occasions, seed).columns["DV"].reshape(100, 2, 5))
+    k = (curves[..., 1] - curves[..., 2]) / 1.5
+    return np.cov(np.log(k).T - (curves[..., 1] + 0.5 * k).T)[0, 1]
+
+
 def popy(sets):
     rng = np.random.default_rng(0)
     data = [
@@ -95,6 +103,7 @@ def show_guzy(sets):
         bias = row.mean - row.truth
         numbers = f"{row.truth:g} | {row.mean:.4g} | {100 * bias / row.truth:+.1f} | {bias / row.sd * sets**0.5:+.1f}"
         print(f"| `{row.name}` | {numbers} | {row.sd:.2g} | {row.mean_se:.2g} | {row.covered:.0%} |")
+    print(f"\nThe variance of ln CL between the patients as drawn: {np.mean([*map(drawn_variance, range(sets))]):.4f}")
 
 
 def show_popy(sets):

@@ -16,6 +16,7 @@ from farm.engine.compartmental.model import Compartmental
 from farm.engine.compartmental.optimum import Optimum, optimise
 from farm.engine.compartmental.population import populations
 from farm.engine.compartmental.priors import published
+from farm.engine.compartmental.search import descend
 from farm.engine.compartmental.space import Space
 from farm.engine.compartmental.starts import explore
 from farm.engine.compartmental.table import refuse
@@ -25,7 +26,7 @@ from farm.engine.interface import Progress, silent
 from farm.engine.results import Fit, Individuals
 from farm.engine.values import Flags, Floats
 
-SCREENINGS = 4
+SCREENINGS = 6
 
 
 @dataclass
@@ -58,25 +59,20 @@ class Solution:
     examined: Examined
 
 
+@np.errstate(all="ignore")
 def fit(model: Compartmental, data: Dataset, progress: Progress = silent, start: Compartmental | None = None) -> Fit:
     began, gauge = perf_counter(), Gauge(progress)
     gauge.reach(0.0, "reading the events")
-    prior = published(model)
-    events = read_events(prior, data)
-    observed = _checked(events)
+    events = read_events(published(model), data)
+    observed, space = _checked(events), Space(events.model, events)
     screened = model.safeguards and model.method != "none"
     suspects = screening.suspect_sites(_integrator(events, observed)) if screened else []
     if suspects and data.site is not None:
         observed &= ~np.isin(data.site[events.table.source], suspects)
-    space, offered = Space(prior, events), int(observed.sum())
-    warm = start or (model if model.fitted else None)
-    solution = _solve(space, _integrator(events, observed), _warm_start(space, warm), gauge)
-    for _ in range(SCREENINGS if screened else 0):
-        far = screening.outlying(solution.likelihood.integrator, observed, solution.examined.residuals.left_out)
-        if not far.any() or far.sum() == observed.sum():
-            break
-        observed &= ~far
-        solution = _solve(space, _integrator(events, observed), solution.optimum.point.x, gauge)
+    offered, x = int(observed.sum()), _warm_start(space, start or (model if model.fitted else None))
+    if screened:
+        observed, x = _screened(space, events, observed, x, gauge)
+    solution = _solve(space, _integrator(events, observed), x, gauge)
     notes = _notes(model, events, solution, offered - int(observed.sum()))
     result = _report(model, solution, [data.sites[index] for index in suspects], notes, began)
     gauge.reach(1.0, "done")
@@ -110,18 +106,50 @@ def _warm_start(space: Space, start: Compartmental | None) -> Floats | None:
     return np.where(space.deviations & (x == 0), 0.2, x)
 
 
-def _solve(space: Space, integrator: Integrator, warm: Floats | None, gauge: Gauge) -> Solution:
-    likelihood, given = Likelihood(space, integrator), space.locate(space.model)
+def _screened(
+    space: Space, events: Events, observed: Flags, x: Floats | None, gauge: Gauge
+) -> tuple[Flags, Floats | None]:
+    """The rows that are left once rough fits have shown up the outliers, and where the last of those fits ended."""
+    far = screening.unreachable(_integrator(events, observed))
+    for _ in range(SCREENINGS):
+        observed = observed & ~far if (observed & ~far).any() else observed
+        likelihood = Likelihood(space, replace(_integrator(events, observed), method="focei"))
+        point = descend(
+            likelihood, _first_point(likelihood, x, gauge), ~space.of_sites, gauge.exploring, tolerance=0.05
+        )
+        left_out = _examined(space, likelihood.integrator, point).residuals.left_out
+        x, far = point.x, screening.outlying(likelihood.integrator, left_out)
+        if not far.any():
+            break
+    return observed, x
+
+
+def _first_point(likelihood: Likelihood, warm: Floats | None, gauge: Gauge) -> Point:
+    given = likelihood.space.locate(likelihood.space.model)
     point = None if warm is None else likelihood.at(warm, thorough=True)
+    if len(given) and (point is None or point.value == np.inf):
+        point = likelihood.at(explore(likelihood, given, gauge.exploring), thorough=True)
     if point is None or point.value == np.inf:
-        point = likelihood.at(explore(likelihood, given, gauge.exploring) if len(given) else given, thorough=True)
-    if point.value == np.inf:
         point = likelihood.at(given, thorough=True)
     if point.value == np.inf:
-        raise _uncomputable(integrator, point)
+        raise _uncomputable(likelihood.integrator, point)
+    return point
+
+
+def _with_sites(likelihood: Likelihood, point: Point, gauge: Gauge) -> Point:
+    """Anchored at zero for a rough search, and then at the effects which that found."""
+    for tolerance in (0.1, np.inf):
+        if (point := likelihood.anchored_at(point)).value == np.inf:
+            raise _uncomputable(likelihood.integrator, point)
+        point = descend(likelihood, point, np.ones(len(point.x), np.bool_), gauge.searching, tolerance=tolerance)
+    return point
+
+
+def _solve(space: Space, integrator: Integrator, warm: Floats | None, gauge: Gauge) -> Solution:
+    likelihood = Likelihood(space, integrator)
+    point = _first_point(likelihood, warm, gauge)
     if likelihood.site_places:
-        likelihood.measure_sites(point)
-        point = likelihood.at(point.x, point)
+        point = _with_sites(likelihood, point, gauge)
     optimum = optimise(likelihood, point, gauge.searching, gauge.testing)
     if integrator.softened and integrator.method != "mcpem":
         optimum = replace(optimum, point=_exact(likelihood, optimum.point))
@@ -141,8 +169,8 @@ def _examined(space: Space, integrator: Integrator, point: Point) -> Examined:
     if integrator.method == "fo" or integrator.softened:
         integrator = replace(integrator, method="focei", softened=False)
         for population, z in zip(classes, modes, strict=True):
-            integrator.marginals(population, point.shifts[None], z, thorough=True)
-    return examine(integrator, classes, point.shifts, modes, point.classes.argmax(axis=1))
+            integrator.marginals(population, point.sites.shifts[None], z, thorough=True)
+    return examine(integrator, classes, point.sites.shifts, modes, point.classes.argmax(axis=1))
 
 
 def _uncomputable(integrator: Integrator, point: Point) -> DataError:

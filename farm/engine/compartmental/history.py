@@ -27,7 +27,9 @@ MAX_ROWS = 20_000
 LEAD_HOURS, LEAD_ROWS = 120 * 24, 200
 LEAD_OCCASIONS = 3
 # Between levels a day or more apart, ln CL drifts a little, and has this chance of a jump with an SD of about 0.6.
-DRIFT_SD, JUMP_CHANCE, JUMP_SLOPE = 0.04, 0.05, 1.25
+DRIFT_SD, JUMP_CHANCE, JUMP_SLOPE = 0.02, 0.05, 1.25
+# After the last level, a change has until now and this much longer to happen.
+AHEAD_HOURS = 6
 CLEARANCE = PLACES["CL"]
 
 
@@ -46,7 +48,7 @@ class History:
         self.rows = rows[self.first_row :]
         long = np.arange(len(rows)) >= self.first_row + MAX_ROWS
         refuse(data, long, None, f"a history may have {MAX_ROWS:,} events at most", events.table.source)
-        self.days = np.clip(np.diff(rows["time"][self.level_rows], append=np.inf) / 24, 1e-3, 1)
+        self.days = np.clip(np.diff(rows["time"][self.level_rows], append=self.now + AHEAD_HOURS) / 24, 1e-3, 1)
         self.thresholds = np.array([NormalDist().inv_cdf(1 - JUMP_CHANCE * days / 2) for days in self.days])
         self._arrange([self._loadings(one, self._covariates({})) for one in self.classes])
 

@@ -28,6 +28,7 @@ from farm.engine.compartmental.lanes import (
     WIDTH,
     exp_and_expm1,
     kernel_entry,
+    kernel_inline,
     kernel_inner,
     load,
     spread,
@@ -39,6 +40,8 @@ from farm.engine.values import Floats
 
 # One Monte Carlo draw in eight is twice as wide, which bounds the weights of a skewed posterior.
 WIDE = 2.0
+# Under this share of its expected value, a pivot of the Hessian is levelled off.
+FLATTEST = 0.4
 
 
 @kernel_inner
@@ -69,13 +72,31 @@ def _sampled(case: Case, work: Work, z: Floats) -> float:
     return centre - 2 * math.log(total / count)  # type: ignore[no-any-return]
 
 
+@kernel_inline
+def _excess_curvature(work: Work, size: int) -> float:
+    """ln det of the Hessian less that of the factorised information, pivot by pivot.
+
+    Where a mode is about to vanish a pivot falls to zero, and would draw the search into a bottomless pit.
+    """
+    excess, expected = 0.0, work.vectors[STEP]
+    for i in range(size):
+        expected[i] = work.matrices[FACTOR, i, i]
+    factorise(work.matrices, size, True)
+    for i in range(size):
+        ratio = (work.matrices[FACTOR, i, i] / expected[i]) ** 2
+        excess += math.log(ratio) if ratio > FLATTEST else math.log(FLATTEST) + ((ratio / FLATTEST) ** 2 - 1) / 2
+    return excess
+
+
 @kernel_inner
 def _marginal(case: Case, work: Work, z: Floats) -> float:
     """-2 ln p(levels) by the case's method, expanded at z: the mode, or zero for FO."""
     method = case.setup.method
     value = expand(case, work, z, method == LAPLACE)
-    log_determinant = factorise(work.matrices, case.size, method == LAPLACE)
-    if method == FO:
+    log_determinant = factorise(work.matrices, case.size, False)
+    if method == LAPLACE:
+        value += _excess_curvature(work, case.size)
+    elif method == FO:
         value -= divide(work.matrices, work.vectors, case.size, SCORE, STEP)
     elif method == MCPEM:
         value = _sampled(case, work, z)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.engine.compartmental.likelihood import Likelihood, Point
-from farm.engine.compartmental.search import TOLERANCE, Curvature, descend, measure, unbound
+from farm.engine.compartmental.search import Curvature, descend, measure, unbound
 from farm.engine.compartmental.space import Space
 from farm.engine.errors import NotIdentifiable
 from farm.engine.values import Flags, Floats
@@ -39,12 +39,8 @@ def optimise(likelihood: Likelihood, point: Point, watch: Watch, testing: Callab
         point = _on_boundary(likelihood, _settled(likelihood, point, watch, hessian, attempt < ROUNDS - 2))
         testing()
         interior = _interior(likelihood, point)
-        curvature = measure(likelihood, point)
+        curvature = _measured(likelihood, point, interior)
         promise = _promise(curvature.hessian, point, interior)
-        rough = promise > NEGLIGIBLE or "LAG" in likelihood.space.model.parameters
-        if rough:
-            spacing = np.minimum(0.2, np.sqrt(2 / np.maximum(point.curvature.diagonal(), 1e-9)))
-            curvature = measure(likelihood, point, spacing)
         if not np.isfinite(curvature.hessian).all():
             break
         hessian = curvature.hessian
@@ -59,21 +55,13 @@ def optimise(likelihood: Likelihood, point: Point, watch: Watch, testing: Callab
 
 
 def _settled(likelihood: Likelihood, point: Point, watch: Watch, hessian: Floats | None, thorough: bool) -> Point:
-    """Search until neither a patient's other modes nor the sites' information, measured anew, change the result."""
-    for _ in range(10 if likelihood.site_places else 4):
-        before = point
+    """Search until no patient has a better mode elsewhere."""
+    for _ in range(4):
         point = descend(likelihood, point, np.ones(len(point.x), np.bool_), watch, hessian)
-        if not thorough:
+        again = likelihood.at(point.x, point, thorough=True) if thorough else point
+        if not 1e-5 < abs(again.value - point.value) < np.inf:
             break
-        moved = before.value - point.value > 2 * TOLERANCE
-        if likelihood.site_places and moved:
-            likelihood.measure_sites(point)
-        again = likelihood.at(point.x, point, thorough=True)
-        if again.value == np.inf:
-            break
-        same, point = abs(again.value - point.value) < 1e-6, again
-        if same:
-            break
+        point = again
     return point
 
 
@@ -95,6 +83,15 @@ def _interior(likelihood: Likelihood, point: Point) -> Flags:
     zero = space.deviations & (x == 0)
     perfect = space.of_kind("angle") & (np.abs(np.cos(x)) < 0.03)
     return unbound(likelihood, point) & ~zero & ~perfect & ~space.angles_beside(zero | perfect)  # type: ignore[no-any-return]
+
+
+def _measured(likelihood: Likelihood, point: Point, interior: Flags) -> Curvature:
+    """Where the objective may have corners, over about a standard error."""
+    if "LAG" not in likelihood.space.model.parameters:
+        curvature = measure(likelihood, point)
+        if _promise(curvature.hessian, point, interior) < NEGLIGIBLE:
+            return curvature
+    return measure(likelihood, point, np.sqrt(2 / np.clip(point.curvature.diagonal(), 50, 1e8)))
 
 
 def _promise(hessian: Floats, point: Point, interior: Flags) -> float:

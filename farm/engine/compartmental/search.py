@@ -66,7 +66,7 @@ def descend(
 def measure(likelihood: Likelihood, point: Point, spacing: Floats | None = None) -> Curvature:
     """By differences of the gradient: forward ones, or central ones at the given `spacing`."""
     size, space = len(point.x), likelihood.space
-    hessian, shifts = np.zeros((size, size)), np.zeros((size, *point.shifts.shape))
+    hessian, shifts = np.zeros((size, size)), np.zeros((size, *point.sites.shifts.shape))
     for axis, unit in enumerate(np.eye(size)):
         step = HESSIAN_STEP if spacing is None else spacing[axis]
         step *= 1 if point.x[axis] + step <= space.upper[axis] else -1
@@ -75,7 +75,10 @@ def measure(likelihood: Likelihood, point: Point, spacing: Floats | None = None)
             point if spacing is None else likelihood.at(np.clip(point.x - step * unit, space.lower, space.upper), point)
         )
         apart = ahead.x[axis] - behind.x[axis]
-        hessian[axis], shifts[axis] = (ahead.gradient - behind.gradient) / apart, (ahead.shifts - behind.shifts) / apart
+        hessian[axis], shifts[axis] = (
+            (ahead.gradient - behind.gradient) / apart,
+            (ahead.sites.shifts - behind.sites.shifts) / apart,
+        )
     return Curvature((hessian + hessian.T) / 2, shifts)
 
 

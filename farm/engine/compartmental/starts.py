@@ -26,7 +26,6 @@ FAR = 0.8
 SAME = 0.1
 
 
-@np.errstate(all="ignore")
 def explore(likelihood: Likelihood, given: Floats, watch: Callable[[Point, float], None]) -> Floats:
     space = likelihood.space
     sample = Likelihood(space, _sample(likelihood.integrator))

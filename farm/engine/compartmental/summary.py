@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from farm.engine.compartmental.diagnostics import Examined
-from farm.engine.compartmental.likelihood import Likelihood, around, site_precision, slopes
+from farm.engine.compartmental.likelihood import Likelihood, Point, around, slopes
 from farm.engine.compartmental.model import Compartmental, Fitted, SiteEffect
 from farm.engine.compartmental.optimum import Optimum
 from farm.engine.compartmental.population import Population
@@ -66,15 +66,14 @@ def fitted_model(likelihood: Likelihood, optimum: Optimum) -> Compartmental:
     return space.model_at(x).model_copy(update={"fitted": fitted})
 
 
-def _site_spread(likelihood: Likelihood, x: Floats) -> Floats:
+def _site_spread(likelihood: Likelihood, point: Point) -> Floats:
     """The variance of each site's effects, were the population values known."""
-    assert likelihood.site_information is not None
-    root = likelihood.space.populations(x[None])[0].roots["site"][0]
-    return np.sum(root @ np.linalg.inv(site_precision(root, likelihood.site_information)) * root, axis=2)  # type: ignore[no-any-return]
+    root = likelihood.space.populations(point.x[None])[0].roots["site"][0]
+    return np.sum(root @ np.linalg.inv(point.sites.precision) * root, axis=2)  # type: ignore[no-any-return]
 
 
 def _named_sites(likelihood: Likelihood, optimum: Optimum) -> list[tuple[int, str]]:
-    if likelihood.site_information is None or optimum.curvature is None:
+    if likelihood.site_anchor is None or optimum.curvature is None:
         return []
     seen = set(likelihood.site.tolist())
     return [(index, site) for index, site in enumerate(likelihood.integrator.events.data.sites) if index in seen]
@@ -85,12 +84,12 @@ def _site_effects(
 ) -> dict[str, dict[str, SiteEffect]]:
     if not (sites := _named_sites(likelihood, optimum)) or optimum.curvature is None:
         return {}
-    spread, moves = _site_spread(likelihood, optimum.point.x), optimum.curvature.shifts[axes]
+    spread, moves = _site_spread(likelihood, optimum.point), optimum.curvature.shifts[axes]
     names = list(enumerate(zip(likelihood.space.model.random.site.names, likelihood.site_places, strict=True)))
     return {
         site: {
             name: SiteEffect(
-                mean=optimum.point.shifts[index, place],
+                mean=optimum.point.sites.shifts[index, place],
                 sd=np.sqrt(spread[index, column]),
                 slopes=(moves[:, index, place] / scale).tolist(),
             )
@@ -106,10 +105,10 @@ def site_estimates(likelihood: Likelihood, optimum: Optimum) -> dict[str, dict[s
         return {}
     moves, means = (
         optimum.curvature.shifts[..., likelihood.site_places],
-        optimum.point.shifts[:, likelihood.site_places],
+        optimum.point.sites.shifts[:, likelihood.site_places],
     )
     passed_on = np.einsum("isk,ij,jsk->sk", moves, optimum.covariance, moves)
-    errors = np.sqrt(_site_spread(likelihood, optimum.point.x) + passed_on)
+    errors = np.sqrt(_site_spread(likelihood, optimum.point) + passed_on)
     numbers = np.stack([means, errors, means - Z95 * errors, means + Z95 * errors], axis=-1).tolist()
     names = likelihood.space.model.random.site.names
     return {

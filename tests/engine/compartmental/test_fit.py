@@ -143,7 +143,7 @@ def test_a_random_lag_is_recovered_from_a_start_far_off():
 
 
 def test_site_effects_give_the_linear_mixed_models_fit():
-    """With a log residual and effects on F alone, ln DV is a linear mixed model, whose likelihood is a normal density."""
+    """With a log residual and effects on F alone, ln DV is a linear mixed model: one normal density."""
     random = {"site": {"variances": {"F": 0.09}}}
     truth = model({"CL": "1", "V": "10", "F": "f"}, {"log": 0.2}, {"F": 0.04}, fixed={"f": 0.8}, random=random)
     data = simulated(truth, 40, lambda i: [row | {"SITE": i % 6} for row in (dose(0, 10), level(1), level(5))])
