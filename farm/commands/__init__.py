@@ -3,6 +3,7 @@
 SUMMARIES = {
     "fit": "Fit a population model to a data file.",
     "advise": "Give each patient's best dose for a window of levels.",
+    "evaluate": "Forecast each level from the earlier ones, and score the forecasts.",
     "simulate": "Draw levels from a model, for the rows of a design.",
 }
 

@@ -1,14 +1,18 @@
 """Finds a model's family. Each is imported when first used, so that a command loads only the one it needs."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
+from time import perf_counter
 
+from farm.engine.checks.screening import Screening, screen, without_sites
 from farm.engine.dataset import Dataset
 from farm.engine.errors import ModelError
 from farm.engine.interface import Family, Progress, silent
 from farm.engine.model import Model
-from farm.engine.results import Fit
+from farm.engine.results import Fit, Suspect
 
-NAMES = ("loglinear", "compartmental")
+NAMES = ("loglinear", "compartmental", "response")
 
 
 def model_type(name: object) -> type[Model]:
@@ -28,5 +32,25 @@ def has_depot(model: Model) -> bool:
     return "KA" in getattr(model, "parameters", ())
 
 
-def fit(model: Model, data: Dataset, *, progress: Progress = silent, start: Model | None = None) -> Fit:
-    return family_of(model).fit(model, data, progress, start)
+def fit(
+    model: Model,
+    data: Dataset,
+    *,
+    progress: Progress = silent,
+    start: Model | None = None,
+    suspects: Sequence[Suspect] | None = None,
+) -> Fit:
+    """Under the safeguards, sites are screened first. `suspects` stands in for that screening, so `()` skips it."""
+    began = perf_counter()
+    screening = screen(model, data) if suspects is None else Screening(suspects)
+    names = [suspect.site for suspect in screening.suspects]
+    data = without_sites(data, names)
+    seconds = perf_counter() - began
+    result = family_of(model).fit(model, data, progress, start)
+    return replace(
+        result,
+        suspects=screening.suspects,
+        suspect_sites=[*names, *result.suspect_sites],
+        notes=[*screening.notes, *result.notes],
+        fit_seconds=result.fit_seconds + seconds,
+    )

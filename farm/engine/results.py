@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from farm.engine.model import Model
 from farm.engine.values import Floats
@@ -38,6 +38,20 @@ class Individuals:
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """A site whose levels are `factor` times those of the others at the same dose. `reason` is for its manager.
+
+    For a `switch` the factor is of its later levels over its earlier ones, and `since_day` is on the clock of DAY.
+    """
+
+    site: str
+    factor: float
+    kind: Literal["unit", "dose", "switch", "unknown"]
+    reason: str
+    since_day: float | None = None
+
+
+@dataclass(frozen=True)
 class Fit:
     """`estimates` is keyed by path, such as `fixed.dose`, `variances.patient.intercept`,
     `covariances.patient.intercept,smoker`, `residual.log` and `mixture`; a tuple holds one for each class.
@@ -60,3 +74,4 @@ class Fit:
     suspect_sites: Sequence[str] = ()
     notes: Sequence[str] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    suspects: Sequence[Suspect] = ()

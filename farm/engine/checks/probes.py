@@ -1,0 +1,42 @@
+"""What the checks ask of a family that doses. Each such family answers in its module `probes`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from farm.engine.dataset import Dataset
+from farm.engine.errors import ModelError
+from farm.engine.model import Model
+from farm.engine.values import Flags, Floats, Integers
+
+DOSING_FAMILIES = ("loglinear", "compartmental")
+
+
+@dataclass(frozen=True)
+class Foreseen:
+    """Of the level in each of `rows`, from that patient's earlier rows. `dose` is the daily one behind it, or NaN.
+
+    `below` is the chance of a lower level than was found. `centre` is the mean of the forecast's ln level.
+    """
+
+    rows: Integers
+    low90: Floats
+    median: Floats
+    high90: Floats
+    centre: Floats
+    below: Floats
+
+
+@dataclass(frozen=True)
+class Probes:
+    """forecast(model, data, wanted): of the wanted rows, or of more."""
+
+    forecast: Callable[[Any, Dataset, Flags], Foreseen]
+
+
+def probes_of(model: Model) -> Probes:
+    if model.family not in DOSING_FAMILIES:
+        raise ModelError(f"a {model.family} model does not forecast levels")
+    found: Probes = import_module(f"farm.engine.{model.family}.probes").PROBES
+    return found

@@ -1,0 +1,6 @@
+"""What the checks ask of this family."""
+
+from farm.engine.checks.probes import Probes
+from farm.engine.compartmental.forecasts import forecast
+
+PROBES = Probes(forecast=forecast)
