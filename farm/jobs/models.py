@@ -41,3 +41,11 @@ class Job(models.Model):
     @property
     def unfinished(self) -> bool:
         return self.state in UNFINISHED
+
+
+class Pulse(models.Model):
+    """When a worker, or the schedule, last showed that it is alive."""
+
+    name = models.CharField(max_length=200, unique=True)
+    queues = models.JSONField(default=list)
+    seen_at = models.DateTimeField()

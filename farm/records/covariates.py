@@ -55,9 +55,9 @@ class Covariates:
         match column:
             case "AGE":
                 # A birth is taken at noon UTC, which in no time zone makes a newborn's age a day wrong.
-                return np.maximum(seconds - self._birth.first(patient) - DAY / 2, 0) / YEAR
+                return np.maximum(seconds - self.birth.first(patient) - DAY / 2, 0) / YEAR
             case "FEMALE":
-                return self._female.first(patient)
+                return self.female.first(patient)
             case "MALE":
                 return 1 - of("FEMALE")
             case "CRCL":
@@ -93,12 +93,12 @@ class Covariates:
         ).steps()
 
     @cached_property
-    def _birth(self) -> Steps:
+    def birth(self) -> Steps:
         rows = self._history[Identity]
         return Steps(rows["patient_id"], rows["at"], rows["birth_date"])
 
     @cached_property
-    def _female(self) -> Steps:
+    def female(self) -> Steps:
         rows = self._history[Identity]
         female = mapped(rows["sex"], {Identity.Sex.FEMALE: 1, Identity.Sex.MALE: 0}.get)
         return Steps(rows["patient_id"], rows["at"], female)

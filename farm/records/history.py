@@ -1,40 +1,43 @@
 """Records as columns of numbers. One patient's advice and the whole pool's fit both start from this."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
-from math import floor
 from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
-from django.db import connection, models
-from numpy.typing import NDArray
+from django.db import connection
+from django.db.models import QuerySet
 
 from farm.drugs.models import Drug, active_drugs
+from farm.engine.values import Integers
+from farm.records.columns import Rows as Rows
+from farm.records.columns import mapped as mapped
+from farm.records.columns import of_objects, of_query, taken
 from farm.records.models import Comedication, Course, Covariate, Dose, Entry, Identity, Level, Patient, Regimen
 from farm.records.record import Record
-
-Rows = dict[str, NDArray[Any]]
+from farm.records.timelines import keyed
+from farm.sites.models import Site
 
 # Neither a patient's code nor their label is among these.
 FIELDS: dict[type[Entry], str] = {
     Identity: "birth_date sex",
     Covariate: "column value unit",
     Comedication: "until name",
-    Course: "until drug_id fresh",
-    Regimen: "daily_mg formulation amounts_mg offsets_h cycle_h infusion_h",
+    Course: "until drug_id fresh indication",
+    Regimen: "daily_mg",
     Dose: "until status amount_mg infusion_h formulation extra",
     Level: "value unit comparator last_dose_at daily_mg adherence verified set_aside",
 }
+# What only a model of single doses reads.
+TIMED_FIELDS: dict[type[Entry], str] = {Regimen: "formulation amounts_mg offsets_h cycle_h infusion_h"}
 OF_ONE_DRUG = (Regimen, Dose, Level)
-EPOCH = date(1970, 1, 1)
 
 
 @dataclass(frozen=True)
 class History:
-    """The current rows that bear on one drug, each table in order of id. Times are seconds since 1970, or NaN."""
+    """The current rows that bear on one drug. Of a patient's rows at one time, the later entry comes later."""
 
     drug: Drug
     tables: dict[type[Entry], Rows]
@@ -49,27 +52,39 @@ class History:
         tables = {}
         for kind in FIELDS:
             rows = sorted(record.current(kind, drug if kind in OF_ONE_DRUG else None), key=attrgetter("pk"))
-            tables[kind] = _columns(kind, _names(kind), list(map(attrgetter(*_names(kind)), rows)))
+            tables[kind] = of_objects(kind, _names(kind, timed=True), rows)
         patient = record.patient
-        patients = _patient_columns([(patient.pk, patient.site_id, patient.site.time_zone)])
+        patients = _patients(np.array([patient.pk]), np.array([patient.site_id]), [patient.site])
         return cls(drug, tables, patients, _drug_names(record.drugs.values()))
 
     @classmethod
-    def of_pool(cls, drug: Drug) -> Self:
+    def of_pool(cls, drug: Drug, *, timed: bool = True) -> Self:
         """Of every patient who may be pooled, at one instant."""
-        treated = Course.objects.filter(drug=drug, retired_at=None).values("patient")
-        pooled = Patient.objects.filter(in_pool=True, site__agreed_at__isnull=False, pk__in=treated)
-        tables = {}
         with _one_instant():
-            for kind in FIELDS:
-                rows = kind.objects.filter(patient__in=pooled, retired_at=None).order_by("id")
-                rows = rows.filter(**{"drug": drug} if kind in OF_ONE_DRUG else {})
-                tables[kind] = _columns(kind, _names(kind), list(rows.values_list(*_names(kind))))
-            patients = _patient_columns(list(pooled.order_by("id").values_list("id", "site_id", "site__time_zone")))
+            pooled = _pooled(Course.objects.filter(drug=drug, retired_at=None))
+            tables = {kind: _table(kind, drug, pooled["id"], timed, retired_at=None) for kind in FIELDS}
+        patients = _patients(pooled["id"], pooled["site_id"], Site.objects.all())
         return cls(drug, tables, patients, _drug_names(active_drugs()))
 
-    def row_ids(self) -> dict[str, NDArray[Any]]:
-        return {str(kind._meta.model_name): rows["id"] for kind, rows in self.tables.items()}
+    @classmethod
+    def of_named_rows(cls, drug: Drug, named: Rows, *, timed: bool = True) -> Self:
+        """The rows that `row_ids` named, retired since or not, but for those that were erased or have left the pool."""
+        with _one_instant():
+            pooled = _pooled(Course.objects.filter(drug=drug))["id"]
+            tables = {kind: _table(kind, drug, pooled, timed) for kind in FIELDS}
+        tables = {kind: taken(rows, np.isin(rows["id"], named[_name(kind)])) for kind, rows in tables.items()}
+        still = np.isin(named["patient"], pooled)
+        patients = _patients(named["patient"][still], named["site"][still], Site.objects.all())
+        return cls(drug, tables, patients, _drug_names(active_drugs()))
+
+    def site_of(self, patient: Integers) -> Integers:
+        sites: Integers = self.patients["site"][np.searchsorted(self.patients["id"], patient)]
+        return sites
+
+    def row_ids(self) -> Rows:
+        """Each kind's ids in order; and the site of each patient, since a patient may move."""
+        entries = {_name(kind): np.sort(rows["id"]) for kind, rows in self.tables.items()}
+        return entries | {"patient": self.patients["id"], "site": self.patients["site"]}
 
 
 @contextmanager
@@ -82,45 +97,41 @@ def _one_instant() -> Iterator[None]:
     with connection.cursor() as cursor:
         cursor.execute("BEGIN" if connection.vendor == "sqlite" else "BEGIN ISOLATION LEVEL REPEATABLE READ")
         try:
+            if connection.vendor == "postgresql":
+                # Compiling these queries takes longer than it saves.
+                cursor.execute("SET LOCAL jit = off")
             yield
         finally:
             cursor.execute("ROLLBACK")
 
 
-def mapped(values: NDArray[Any], function: Callable[[Any], Any], dtype: type = float) -> NDArray[Any]:
-    """The function of each value, called once for each distinct one."""
-    results = {value: function(value) for value in set(values)}
-    return np.array([results[value] for value in values], dtype=dtype)
+def _pooled(courses: QuerySet[Course]) -> Rows:
+    patients = Patient.objects.filter(in_pool=True, site__agreed_at__isnull=False, pk__in=courses.values("patient"))
+    rows = of_query(patients, ["id", "site_id"])
+    return taken(rows, np.argsort(rows["id"]))
 
 
-def _names(kind: type[Entry]) -> list[str]:
-    return ["id", "patient_id", "at", *FIELDS[kind].split()]
+def _table(kind: type[Entry], drug: Drug, patients: Integers, timed: bool, **chosen: Any) -> Rows:
+    """In order of patient and time, in which a million look-ups by those are many times quicker."""
+    treated = Course.objects.filter(drug=drug).values("patient")
+    own: dict[str, Any] = {"drug": drug} if kind in OF_ONE_DRUG else {"patient__in": treated}
+    rows = of_query(kind.objects.filter(**own, **chosen), _names(kind, timed))
+    order = np.lexsort((rows["id"], keyed(rows["patient_id"], rows["at"])))
+    return taken(rows, order[np.isin(rows["patient_id"], patients)[order]])
 
 
-def _patient_columns(rows: list[tuple[int, int, str]]) -> Rows:
-    ids, sites, zones = zip(*rows, strict=True) if rows else ((), (), ())
-    return {"id": np.array(ids, dtype=np.int64), "site": np.array(sites, dtype=np.int64), "zone": np.array(zones)}
+def _name(kind: type[Entry]) -> str:
+    return str(kind._meta.model_name)
+
+
+def _names(kind: type[Entry], timed: bool) -> list[str]:
+    return ["id", "patient_id", "at", *FIELDS[kind].split(), *(TIMED_FIELDS.get(kind, "").split() if timed else ())]
+
+
+def _patients(ids: Integers, site_ids: Integers, sites: Iterable[Site]) -> Rows:
+    zones = {site.pk: site.time_zone for site in sites}
+    return {"id": ids, "site": site_ids, "zone": mapped(site_ids, zones.get, object)}
 
 
 def _drug_names(drugs: Iterable[Drug]) -> dict[int, str]:
     return {drug.pk: drug.definition.name for drug in drugs}
-
-
-def _columns(kind: type[Entry], names: list[str], rows: Sequence[tuple[Any, ...]]) -> Rows:
-    columns = zip(*rows, strict=True) if rows else [()] * len(names)
-    return {name: _array(kind._meta.get_field(name), values) for name, values in zip(names, columns, strict=True)}
-
-
-def _array(field: object, values: Sequence[Any]) -> NDArray[Any]:
-    match field:
-        case models.DateTimeField():
-            return np.array([value and floor(value.timestamp()) for value in values], dtype=float)
-        case models.DateField():
-            return np.array([value and (value - EPOCH).total_seconds() for value in values], dtype=float)
-        case models.FloatField():
-            return np.array(values, dtype=float)
-        case models.BooleanField():
-            return np.array(values, dtype=bool)
-        case models.BigAutoField() | models.ForeignKey():
-            return np.array(values, dtype=np.int64)
-    return np.fromiter(values, dtype=object, count=len(values))

@@ -46,8 +46,7 @@ def tabulate(
     columns["FRESH"] = np.nan_to_num(Steps(courses["patient_id"], courses["at"], courses["fresh"]).first(patient))
     columns["TIME"] = (seconds - Steps(patient, seconds, seconds).first(patient)) / 3600
     ids, codes = np.unique(patient, return_inverse=True)
-    site_of_each = history.patients["site"][np.searchsorted(history.patients["id"], ids)]
-    sites, site_codes = np.unique(site_of_each, return_inverse=True)
+    sites, site_codes = np.unique(history.site_of(ids), return_inverse=True)
     return Dataset(_texts(ids), codes, columns, lines.astype(np.int64), _texts(sites), site_codes[codes])
 
 

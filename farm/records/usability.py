@@ -34,6 +34,9 @@ class Use(IntEnum):
     NO_COVARIATE = 10
     NOT_COVERED = 11
     LOWERED = 12
+    # The pool alone leaves these out.
+    DUPLICATE = 13
+    BY_RULE = 14
 
 
 WHY_NOT = {
@@ -49,6 +52,8 @@ WHY_NOT = {
     Use.NO_COVARIATE: "a covariate that the model needs is missing",
     Use.NOT_COVERED: "the model did not cover the patient at that time",
     Use.LOWERED: "something that lowers the level was present at that time",
+    Use.DUPLICATE: "it reached the pool twice, and counts once",
+    Use.BY_RULE: "a curator's rule excludes it",
 }
 
 
