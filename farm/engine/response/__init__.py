@@ -1,0 +1,1 @@
+"""Yes/no outcomes and scores against exposure: sigmoid Emax with patient effects."""
