@@ -46,6 +46,8 @@ class Entry(models.Model):
     retired_at = models.DateTimeField(null=True, blank=True)
     retired_as = models.CharField(max_length=10, choices=Retired, blank=True)
     retired_why = models.CharField(max_length=300, blank=True)
+    # The Import that brought it. It has no constraint and no index, since each would slow a large load.
+    batch = models.IntegerField(null=True, blank=True)
 
     objects: ClassVar[models.Manager[Self]] = models.Manager()
 
@@ -85,6 +87,8 @@ class Identity(Entry):
     code = models.CharField(max_length=40)
     label = models.CharField(max_length=80)
     birth_date = models.DateField(null=True, blank=True)
+    # An imported file gave only an age.
+    birth_estimated = models.BooleanField(default=False)
     sex = models.CharField(max_length=8, choices=Sex)
 
 
@@ -229,3 +233,71 @@ ENTRIES: list[type[Entry]] = [
     Wellness,
 ]
 KINDS = {str(model._meta.model_name): model for model in ENTRIES}
+
+
+class Import(models.Model):
+    """A file on its way into a site's records. Of its cells, only `preview` and its pieces hold any."""
+
+    class State(models.TextChoices):
+        READING = "reading", "Being read"
+        REVIEW = "review", "Waits for you"
+        IMPORTING = "importing", "Being imported"
+        DONE = "done", "Imported"
+        ABANDONED = "abandoned"
+        UNDOING = "undoing", "Being undone"
+        UNDONE = "undone"
+
+    OPEN = (State.READING, State.REVIEW, State.IMPORTING)
+
+    site = models.ForeignKey(Site, models.PROTECT, related_name="imports")
+    name = models.CharField(max_length=200, blank=True)
+    state = models.CharField(max_length=10, choices=State, default=State.READING)
+    choices = models.JSONField(default=dict)
+    preview = models.JSONField(default=dict)
+    counts = models.JSONField(default=dict)
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True)
+
+
+class ImportPiece(models.Model):
+    """A few megabytes of an upload, or of the file of its rejected rows."""
+
+    source = models.ForeignKey(Import, models.CASCADE, related_name="pieces")
+    rejected = models.BooleanField(default=False)
+    content = models.BinaryField()
+
+
+class ImportMapping(models.Model):
+    """What a site last chose for files with these headings. They are hashed: a file may have data in their place."""
+
+    site = models.ForeignKey(Site, models.CASCADE, related_name="import_mappings", db_index=False)
+    signature = models.CharField(max_length=64)
+    roles = models.JSONField()
+    answers = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["site", "signature"], name="one_mapping_a_signature")]
+
+
+class Transfer(models.Model):
+    """One site's offer to hand a patient to another. `code` is the patient's at the site that offers."""
+
+    class State(models.TextChoices):
+        OFFERED = "offered"
+        ACCEPTED = "accepted"
+        DECLINED = "declined"
+        WITHDRAWN = "withdrawn"
+
+    patient = models.ForeignKey(Patient, models.CASCADE, related_name="transfers")
+    code = models.CharField(max_length=40)
+    sender = models.ForeignKey(Site, models.PROTECT, related_name="transfers_out")
+    receiver = models.ForeignKey(Site, models.PROTECT, related_name="transfers_in")
+    state = models.CharField(max_length=10, choices=State, default=State.OFFERED)
+    offered_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    offered_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["patient"], condition=Q(state="offered"), name="one_offer_of_a_patient")
+        ]

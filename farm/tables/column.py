@@ -1,6 +1,6 @@
 """A column of text, held as its texts and a code for each row, so that a text that repeats is interpreted once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,16 +18,25 @@ SAMPLE_ROWS = 20_000
 MISSING = r"(?i)^(|\.|-+|–|—|\?|na|n/a|n\.a\.?|#n/a|#nv|<na>|nan|nat|null|\\n|missing|unknown)$"
 
 
+class Ambiguous(DataError):
+    """The file leaves something open that its owner can settle. `examples` are the cells, or sheets, in question."""
+
+    def __init__(self, error: DataError, examples: Sequence[str]) -> None:
+        super().__init__(error.cause, row=error.row, column=error.column)
+        self.examples = examples
+
+
 @dataclass(frozen=True)
 class Column:
     """Row i holds `texts[codes[i]]`, with no spaces around it. Each text is in some row, and with `distinct`
-    no two are equal."""
+    no two are equal. With `on_fault`, bad rows are reported to it by their lines, and reading goes on."""
 
     heading: Heading
     texts: Texts
     codes: NDArray[Any]
     lines: Integers
     distinct: bool = False
+    on_fault: Callable[[Integers, str], None] | None = None
 
     @classmethod
     def of(cls, heading: Heading, cells: Texts, lines: Integers) -> Self:
@@ -76,7 +85,13 @@ class Column:
     def refuse(self, bad_texts: Flags, cause: str) -> None:
         """Raise for the first row that holds one of the flagged texts, if there is any."""
         if bad_texts.any():
-            raise self.fault(int(bad_texts[self.codes].argmax()), cause)
+            self.refuse_rows(bad_texts[self.codes], cause)
+
+    def refuse_rows(self, rows: Flags, cause: str) -> None:
+        if self.on_fault:
+            self.on_fault(self.lines[rows], cause)
+        elif rows.any():
+            raise self.fault(int(rows.argmax()), cause)
 
 
 def quoted(text: str) -> str:

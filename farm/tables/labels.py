@@ -13,12 +13,13 @@ from farm.tables.column import Column, quoted
 NO_LABEL = r"(?i)^(|\.|-+|\?|n/a|#n/a|(?-i:NaN|nan|NULL|<NA>))$"
 
 
-def read_ids(column: Column) -> tuple[list[str], Integers]:
+def read_ids(column: Column, *, any_case: bool = False) -> tuple[list[str], Integers]:
+    """With `any_case`, the caller joins the ids that differ only in letter case."""
     column.refuse(matching(column.texts, NO_LABEL), "the id is missing: every row needs one")
     shortened = matching(column.texts, r"^\d([.,]\d+)?E\+[1-9]\d$")
     column.refuse(shortened, "a spreadsheet has shortened the id to {cell}: format the column as text, and save again")
     column = _tidied(column)
-    if matching(column.texts, r"\pL").any():
+    if not any_case and matching(column.texts, r"\pL").any():
         _check_letter_case(column)
     return column.texts.to_pylist(), column.codes.astype(np.int64)
 
@@ -51,7 +52,7 @@ def read_sites(column: Column, ids: list[str], patient: Integers) -> tuple[list[
 
 
 def _tidied(column: Column) -> Column:
-    column = column.rewritten(r"\pM|^'[=+\-@]|^=\".*\"$", _as_meant)
+    column = column.rewritten(r"\pM|^'[=+\-@']|^=\".*\"$", _as_meant)
     if matching(column.texts, r"^\d+[.,]0+$").any() and matching(column.texts, r"^\d*([.,]0+)?$").all():
         return column.recoded(pc.replace_substring_regex(column.texts, r"[.,]0+$", ""))
     return column.recoded(column.texts)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from farm.engine.values import Flags, Floats
 from farm.tables.arrays import cut_before, matching, trimmed
-from farm.tables.column import MISSING, Column
+from farm.tables.column import MISSING, Ambiguous, Column
 
 Order = Literal["day-first", "month-first"]
 
@@ -58,8 +58,8 @@ def read_times(column: Column, order: Order | None = None) -> Times:
     day = _days(dates, given, order)[dates.codes]
     readings = np.array([_clock(text) for text in clocks.texts.to_pylist()]).reshape(-1, 2)[clocks.codes]
     bad = np.isinf(day) | np.isinf(readings[:, 0])
-    if bad.any():
-        raise given.fault(int(bad.argmax()), NOT_A_TIME)
+    given.refuse_rows(bad, NOT_A_TIME)
+    day[bad], readings[bad] = np.nan, np.nan
     rows = np.full((3, len(column.codes)), np.nan)
     rows[:, present[column.codes]] = day, *readings.T
     return Times(rows[0], rows[1], rows[2] == 1)
@@ -74,7 +74,8 @@ def _days(dates: Column, whole: Column, order: Order | None) -> Floats:
 
     def refuse(flags: Flags, cause: str) -> None:
         if flags.any():
-            raise whole.fault(int(flags[dates.codes].argmax()), cause)
+            row = int(flags[dates.codes].argmax())
+            raise Ambiguous(whole.fault(row, cause), [whole.cell(row)])
 
     ambiguous = "{cell} can be read as two dates: write it as 2026-01-31, or give --dates day-first or month-first"
     # 26-03-04 may begin with its year too.

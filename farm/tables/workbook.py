@@ -16,7 +16,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from farm.engine.errors import DataError
 from farm.tables import limits
 from farm.tables.arrays import to_texts
-from farm.tables.column import quoted
+from farm.tables.column import Ambiguous, quoted
 from farm.tables.grid import Grid
 from farm.tables.header import Header, Heading, find_header
 
@@ -83,8 +83,9 @@ def _choose(workbook: CalamineWorkbook, expected: Collection[str], name: str | N
     most = max(header.known for _, header in found)
     (best, header), *others = [(candidate, header) for candidate, header in found if header.known == most]
     if others:
-        choices = ", ".join(quoted(candidate) for candidate in [best, *dict(others[:20])])
-        raise DataError(f"several sheets hold data ({choices}): choose one with --sheet")
+        names = [best, *dict(others)]
+        choices = ", ".join(map(quoted, names[:21]))
+        raise Ambiguous(DataError(f"several sheets hold data ({choices}): choose one with --sheet"), names)
     return best, header
 
 

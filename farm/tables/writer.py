@@ -29,7 +29,12 @@ def write_csv(data: Dataset) -> bytes:
 
 def as_text(cell: str) -> str:
     """With an apostrophe before what a spreadsheet would run as a formula."""
-    return "'" + cell if cell.startswith(("=", "+", "-", "@")) else cell
+    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else cell
+
+
+def as_typed(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
 
 
 def _labels(labels: Sequence[str], codes: Integers) -> Any:
