@@ -15,7 +15,7 @@ DOSING_FAMILIES = ("loglinear", "compartmental")
 
 @dataclass(frozen=True)
 class Foreseen:
-    """Of the level in each of `rows`, from that patient's earlier rows. `dose` is the daily one behind it, or NaN.
+    """Of the level in each of `rows`, from that patient's earlier rows.
 
     `below` is the chance of a lower level than was found. `centre` is the mean of the forecast's ln level.
     """
@@ -29,9 +29,28 @@ class Foreseen:
 
 
 @dataclass(frozen=True)
-class Probes:
-    """forecast(model, data, wanted): of the wanted rows, or of more."""
+class Gaps:
+    """ln(level / typical level) in each of `rows`, by a typical level that no site's offset has moved.
 
+    The gaps move by `slopes`, a row for each doubtful value, whose errors have the `covariance`. `reach` is how many
+    times an honest site's effect shows in a gap. If the typical level is published, `published_sd` is the doubt in it.
+    """
+
+    rows: Integers
+    values: Floats
+    slopes: Floats
+    covariance: Floats
+    reach: Floats
+    published_sd: float | None
+
+
+@dataclass(frozen=True)
+class Probes:
+    """gaps(model, data): the model may be a fit's start.
+    forecast(model, data, wanted): of the wanted rows, or of more.
+    """
+
+    gaps: Callable[[Any, Dataset], Gaps]
     forecast: Callable[[Any, Dataset, Flags], Foreseen]
 
 

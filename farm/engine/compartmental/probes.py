@@ -2,5 +2,6 @@
 
 from farm.engine.checks.probes import Probes
 from farm.engine.compartmental.forecasts import forecast
+from farm.engine.compartmental.gaps import gaps
 
-PROBES = Probes(forecast=forecast)
+PROBES = Probes(gaps=gaps, forecast=forecast)

@@ -2,5 +2,6 @@
 
 from farm.engine.checks.probes import Probes
 from farm.engine.loglinear.forecasts import forecast
+from farm.engine.loglinear.gaps import gaps
 
-PROBES = Probes(forecast=forecast)
+PROBES = Probes(gaps=gaps, forecast=forecast)
