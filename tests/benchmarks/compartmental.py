@@ -130,8 +130,9 @@ def scale():
         frame = pd.concat([design.assign(ID=design.ID + f"-{copy}") for copy in range(copies)])
         data = FAMILY.simulate(truth, Dataset.from_frame(frame), np.random.default_rng(0))
         cold, last = fit(VANCOMYCIN, data), fit(VANCOMYCIN, data.take(data.patient % 11 > 0), start=truth)
-        tracemalloc.start()
         warm = fit(VANCOMYCIN, data, start=last.model)
+        tracemalloc.start()
+        fit(VANCOMYCIN, data, start=warm.model)
         memory = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         assert cold.converged

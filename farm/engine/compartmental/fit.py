@@ -21,7 +21,7 @@ from farm.engine.compartmental.space import Space
 from farm.engine.compartmental.starts import explore
 from farm.engine.compartmental.table import refuse
 from farm.engine.dataset import Dataset
-from farm.engine.errors import DataError
+from farm.engine.errors import DataError, NotIdentifiable
 from farm.engine.interface import Progress, silent
 from farm.engine.results import Fit, Individuals
 from farm.engine.values import Flags, Floats
@@ -136,8 +136,18 @@ def _first_point(likelihood: Likelihood, warm: Floats | None, gauge: Gauge) -> P
     return point
 
 
+def _check_sites(likelihood: Likelihood) -> None:
+    space = likelihood.space
+    unknown = {slot.path for slot, known in zip(space.free, likelihood.priors.present, strict=True) if not known}
+    for name in space.model.random.site.names:
+        pair = [f"variances.{level}.{name}" for level in ("site", "patient")]
+        if set(pair) <= unknown and np.bincount(likelihood.site).max() == 1:
+            raise NotIdentifiable(f"the data cannot tell {' and '.join(pair)} apart: no site has two patients")
+
+
 def _with_sites(likelihood: Likelihood, point: Point, gauge: Gauge) -> Point:
     """Anchored at zero for a rough search, and then at the effects which that found."""
+    _check_sites(likelihood)
     for tolerance in (0.1, np.inf):
         if (point := likelihood.anchored_at(point)).value == np.inf:
             raise _uncomputable(likelihood.integrator, point)

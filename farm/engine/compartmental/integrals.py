@@ -3,12 +3,13 @@
 import math
 
 from farm.engine.compartmental.joint import (
-    ADJOINT,
+    BEST,
     FACTOR,
     FO,
     GRADIENT,
     LAPLACE,
     MCPEM,
+    MOVES,
     SCORE,
     STEP,
     TRIAL,
@@ -41,7 +42,7 @@ from farm.engine.values import Floats
 # One Monte Carlo draw in eight is twice as wide, which bounds the weights of a skewed posterior.
 WIDE = 2.0
 # Under this share of its expected value, a pivot of the Hessian is levelled off.
-FLATTEST = 0.4
+FLATTEST = 0.15
 
 
 @kernel_inner
@@ -103,38 +104,32 @@ def _marginal(case: Case, work: Work, z: Floats) -> float:
     return value + log_determinant
 
 
-@kernel_inner
-def _set_adjoint(case: Case, work: Work, z: Floats) -> None:
-    """v = H^-1 d marginal / dz. Then marginal - v' gradient, at a constant z, changes as if z followed the mode."""
-    size, h, trial = case.size, case.setup.spacing, work.vectors[TRIAL]
-    move(trial, z, z, 0.0, size)
-    for i in range(size):
-        slope = 0.0
-        for sign in (1.0, -1.0):
-            trial[i] = z[i] + sign * h
-            slope += sign * _marginal(case, work, trial) / (2 * h)
-        trial[i], work.vectors[ADJOINT, i] = z[i], slope
-    expand(case, work, z, True)
-    factorise(work.matrices, size, True)
-    divide(work.matrices, work.vectors, size, ADJOINT, ADJOINT)
-
-
 @kernel_entry
 def marginals(
     cohort: Cohort, variants: Variants, setup: Setup, thorough: bool, work: Work, modes: Floats, values: Floats
 ) -> None:
-    """Update each patient's mode, and write -2 ln p(levels) under each variant: to first order, but for the first."""
+    """Update each patient's mode, and write -2 ln p(levels) under each variant.
+
+    After the centre come some variants and then their opposites. One Newton step tells how each pair moves the mode.
+    """
+    pairs, vectors = len(variants.table) // 2, work.vectors
     for index in range(len(cohort.patients)):
-        z = modes[index]
+        z, case = modes[index], case_of(cohort, variants, setup, index, 0)
+        if setup.method != FO:
+            find_mode(case, work, z, thorough)
+            for pair in range(pairs):
+                expand(case_of(cohort, variants, setup, index, 1 + pairs + pair), work, z, False)
+                move(vectors[BEST], vectors[GRADIENT], z, 0.0, case.size)
+                expand(case_of(cohort, variants, setup, index, 1 + pair), work, z, False)
+                move(vectors[GRADIENT], vectors[GRADIENT], vectors[BEST], -1.0, case.size)
+                divide(work.matrices, vectors, case.size, GRADIENT, MOVES + pair)
         for variant in range(len(variants.table)):
-            case = case_of(cohort, variants, setup, index, variant)
-            if variant == 0 and setup.method != FO:
-                find_mode(case, work, z, thorough)
-            if variant == 1 and setup.method != FO:
-                _set_adjoint(case_of(cohort, variants, setup, index, variant - 1), work, z)
-            values[index, variant] = _marginal(case, work, z)
-            for i in range(case.size if variant > 0 and setup.method != FO else 0):
-                values[index, variant] -= work.vectors[ADJOINT, i] * work.vectors[GRADIENT, i]
+            if variant == 0 or setup.method == FO:
+                move(vectors[TRIAL], z, z, 0.0, case.size)
+            else:
+                way = -0.5 if variant <= pairs else 0.5
+                move(vectors[TRIAL], z, vectors[MOVES + (variant - 1) % pairs], way, case.size)
+            values[index, variant] = _marginal(case_of(cohort, variants, setup, index, variant), work, vectors[TRIAL])
 
 
 @kernel_entry

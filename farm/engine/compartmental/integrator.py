@@ -28,7 +28,7 @@ class Integrator:
     method: str
     softened: bool = False
     differences: bool = True
-    _spare: list[joint.Work] = field(default_factory=list, init=False)
+    _spare: dict[int, list[joint.Work]] = field(default_factory=dict, init=False)
 
     @cached_property
     def setup(self) -> Setup:
@@ -80,7 +80,7 @@ class Integrator:
         block = max(1, BLOCK_CELLS * len(patients) // (tables * len(self.events.openers)))
 
         def work_through(start: int, stop: int) -> None:
-            work = self._workspace()
+            work = self._workspace(count)
             for first in range(start, stop, block):
                 part = slice(first, min(first + block, stop))
                 some = patients[part]
@@ -88,20 +88,20 @@ class Integrator:
                 covariates = {name: values[low:high] for name, values in self.events.covariates.items()}
                 typical = typical_values(model, fixed, covariates, (tables, high - low))
                 run(part, self.cohort._replace(patients=some), Variants(typical, low, table, *shared), work)
-            self._spare.append(work)
+            self._spare[count].append(work)
 
         if len(patients):
             cost = int(patients["rows"].sum()) * count * (model.draws // WIDTH if self.method == "mcpem" else 1)
             in_threads(work_through, len(patients), least=1 + THREAD_ROWS * len(patients) // cost)
 
-    def _workspace(self) -> joint.Work:
+    def _workspace(self, variants: int) -> joint.Work:
         try:
-            return self._spare.pop()
+            return self._spare.setdefault(variants, []).pop()
         except IndexError:
             model = self.events.model
             count = 2 * padded(model.draws // 2) if self.method == "mcpem" else 0
             return joint.workspace(
-                self.cohort.patients, self.effects * self.differences, _draws(self.effects, count, model.seed)
+                self.cohort.patients, self.effects * self.differences, variants, _draws(self.effects, count, model.seed)
             )
 
 

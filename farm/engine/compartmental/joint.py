@@ -24,7 +24,8 @@ from farm.engine.values import Floats, Integers
 
 FOCEI, FO, LAPLACE, MCPEM = range(4)
 METHODS = {"focei": FOCEI, "none": FOCEI, "fo": FO, "laplace": LAPLACE, "mcpem": MCPEM}
-GRADIENT, SCORE, STEP, TRIAL, BEST, ADJOINT = range(6)
+# The rows of the scratch vectors, with one from MOVES on for each pair of variants; and the scratch matrices.
+GRADIENT, SCORE, STEP, TRIAL, BEST, MOVES = range(6)
 INFORMATION, HESSIAN, FACTOR = range(3)
 
 # Each patient's part of the rows, levels and segments, and the number of their effects.
@@ -86,7 +87,7 @@ class Work(NamedTuple):
     draws: Floats
 
 
-def workspace(patients: Any, axes: int, draws: Floats) -> Work:
+def workspace(patients: Any, axes: int, variants: int, draws: Floats) -> Work:
     """For differences along so many effects."""
     size = int(patients["effects"].max())
     points = padded(max(1 + axes + axes * axes, draws.shape[2]))
@@ -96,7 +97,7 @@ def workspace(patients: Any, axes: int, draws: Floats) -> Work:
         np.zeros((size, points)),
         np.empty(points),
         np.empty((patients["levels"].max(), padded(2 * axes + 1) + WIDTH)),
-        np.zeros((6, size)),
+        np.zeros((MOVES + variants // 2, size)),
         np.zeros((3, axes, axes)),
         draws,
     )

@@ -75,6 +75,13 @@ class Likelihood:
         value = total + others[0] if np.isfinite(total + others[0] + curvature.sum() + gradient.sum()) else np.inf
         return Point(x, float(value), float(total + site_terms[0]), gradient, curvature, modes, classes, found)
 
+    def value(self, x: Floats, near: Point) -> float:
+        """Without the gradient, at a fraction of the cost."""
+        populations, modes = self.space.populations(x[None]), near.modes.copy()
+        _, shifts, site_terms = self._sites(x, populations, modes, near)
+        total = self._patients(populations, shifts, modes)[0].sum() + site_terms[0] + self.priors.terms(x[None]).sum()
+        return float(total) if np.isfinite(total) else np.inf
+
     def anchored_at(self, point: Point) -> Point:
         self.site_anchor = point.sites.shifts[:, self.site_places]
         return self.at(point.x, point)

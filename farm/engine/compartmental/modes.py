@@ -25,6 +25,9 @@ from farm.engine.compartmental.residual import Error
 from farm.engine.values import Floats
 
 MAX_NEWTON_STEPS = 200
+MAX_SCORING_STEPS = 30
+# With more effects than this, the Hessian costs more than the several steps that it saves.
+FEW_EFFECTS = 6
 
 
 @kernel_inner
@@ -70,12 +73,15 @@ def move(target: Floats, source: Floats, direction: Floats, length: float, size:
 
 
 @kernel_inner
-def _descend(case: Case, work: Work, z: Floats) -> float:
-    """Move z to a mode by bounded Newton steps. Returns `joint` there, or NaN where none was reached."""
+def _descend(case: Case, work: Work, z: Floats, exact: bool) -> float:
+    """Move z to a mode by bounded Newton steps. Returns the joint value there, or NaN where none was reached.
+
+    Unless `exact`, the steps use the information for the Hessian, and only come near.
+    """
     size, step, trial = case.size, work.vectors[STEP], work.vectors[TRIAL]
-    value, stride = expand(case, work, z, True), 1.0
-    for _ in range(MAX_NEWTON_STEPS):
-        factorise(work.matrices, size, True)
+    value, stride = expand(case, work, z, exact), 1.0
+    for _ in range(MAX_NEWTON_STEPS if exact else MAX_SCORING_STEPS):
+        factorise(work.matrices, size, exact)
         gain = divide(work.matrices, work.vectors, size, GRADIENT, STEP)
         if not math.isfinite(gain):
             break
@@ -88,7 +94,7 @@ def _descend(case: Case, work: Work, z: Floats) -> float:
         length = min(stride, 2.0 / longest)
         while True:
             move(trial, z, step, -length, size)
-            reached = expand(case, work, trial, True)
+            reached = expand(case, work, trial, exact)
             if reached < value:
                 break
             length *= 0.3
@@ -103,19 +109,26 @@ def _descend(case: Case, work: Work, z: Floats) -> float:
 
 @kernel_inner
 def find_mode(case: Case, work: Work, z: Floats, thorough: bool) -> None:
-    """From z. If that fails, or if `thorough`, from the mode under a log error and from 2 SD along each effect."""
+    """From z. If that fails, or if `thorough`, from the mode under a log error and from 2 SD along each effect.
+
+    Leaves the Hessian at the mode factorised.
+    """
     best, size = work.vectors[BEST], case.size
     lowest = np.inf
     for start in range(2 + 2 * case.setup.shared):
         for i in range(size if start > 0 else 0):
             z[i] = 0.0 if i != start // 2 - 1 else 2.0 - 4.0 * (start % 2)
         if start == 1:
-            _descend(altered(case, Error(0.0, 0.0, 0.1, 0.0), case.setup.shape), work, z)
-        value = _descend(case, work, z)
+            _descend(altered(case, Error(0.0, 0.0, 0.1, 0.0), case.setup.shape), work, z, False)
+        if size > FEW_EFFECTS:
+            _descend(case, work, z, False)
+        value = _descend(case, work, z, True)
         if value < lowest - 1e-3:
             lowest = value
             move(best, z, z, 0.0, size)
         if lowest < np.inf and not thorough:
-            break
+            return
     for i in range(size):
         z[i] = best[i] if lowest < np.inf else np.nan
+    expand(case, work, z, True)
+    factorise(work.matrices, size, True)

@@ -72,8 +72,9 @@ def _on_boundary(likelihood: Likelihood, point: Point) -> Point:
     gap = np.abs(point.x - edge)
     near = (gap < 0.2) | (gap**2 * point.curvature.diagonal() < 1)
     for axis in np.flatnonzero((space.deviations | space.of_kind("angle")) & near & ~likelihood.priors.present):
-        trial = likelihood.at(np.where(np.arange(len(edge)) == axis, edge, point.x), point)
-        point = trial if trial.value < point.value + NEGLIGIBLE else point
+        point = (
+            _best_of(likelihood, point, [np.where(np.arange(len(edge)) == axis, edge, point.x)], -NEGLIGIBLE) or point
+        )
     return point
 
 
@@ -106,7 +107,7 @@ def _off_boundary(likelihood: Likelihood, point: Point, hessian: Floats, interio
     """Zero is always a stationary point of a standard deviation. It is the optimum only if the objective curves up."""
     axes = np.flatnonzero(~interior & unbound(likelihood, point) & (hessian.diagonal() < 0))
     steps = [length * np.eye(len(point.x))[axis] for axis in axes for length in (1.0, 0.3, 0.1)]
-    return _best_of(likelihood, point, steps, NEGLIGIBLE)
+    return _best_of(likelihood, point, [point.x + step for step in steps], NEGLIGIBLE)
 
 
 def _probed(likelihood: Likelihood, point: Point, hessian: Floats, interior: Flags, gain: float) -> Point | None:
@@ -117,15 +118,17 @@ def _probed(likelihood: Likelihood, point: Point, hessian: Floats, interior: Fla
     newton = -vectors @ (point.gradient[interior] @ vectors / values)
     steps = np.zeros((4 * len(axes) + 2, len(point.x)))
     steps[:, interior] = [newton, 0.3 * newton, *(length * axis for axis in axes for length in (1, -1, 0.3, -0.3))]
-    return _best_of(likelihood, point, list(steps), gain)
+    return _best_of(likelihood, point, list(point.x + steps), gain)
 
 
-def _best_of(likelihood: Likelihood, point: Point, steps: list[Floats], gain: float) -> Point | None:
-    trials = (
-        likelihood.at(np.clip(point.x + step, likelihood.space.lower, likelihood.space.upper), point) for step in steps
-    )
-    best = min(trials, key=lambda trial: trial.value, default=point)
-    return best if best.value < point.value - gain else None
+def _best_of(likelihood: Likelihood, point: Point, places: list[Floats], gain: float) -> Point | None:
+    """The best of the places, if it gains that much."""
+    places = [np.clip(x, likelihood.space.lower, likelihood.space.upper) for x in places]
+    values = [likelihood.value(x, point) for x in places]
+    if not min(values, default=np.inf) < point.value - gain:
+        return None
+    best = likelihood.at(places[int(np.argmin(values))], point)
+    return best if best.value < np.inf else None
 
 
 def _covariance(hessian: Floats, point: Point, interior: Flags) -> Floats:

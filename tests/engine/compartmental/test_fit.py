@@ -169,6 +169,25 @@ def test_site_effects_give_the_linear_mixed_models_fit():
     assert errors[0] > errors[1] > errors[2]
 
 
+def test_many_small_sites_are_told_from_their_patients_but_sites_of_one_are_not():
+    truth = changed(SIMPLE, random={"patient": SIMPLE.random.patient, "site": {"variances": {"CL": 0.06, "V": 0.04}}})
+    assert_recovers(
+        fit(truth, simulated(truth, 450, lambda i: [row | {"SITE": i // 3} for row in single_dose(i)])), truth
+    )
+    with pytest.raises(NotIdentifiable, match="no site has two patients"):
+        fit(truth, simulated(truth, 20, lambda i: [row | {"SITE": i} for row in single_dose(i)]))
+
+
+def test_many_occasions_are_recovered():
+    truth = changed(SIMPLE, random={"patient": SIMPLE.random.patient, "occasion": {"variances": {"CL": 0.04}}})
+    rows = [
+        row | {"OCC": day}
+        for day in range(8)
+        for row in (dose(24 * day, 100), level(24 * day + 2), level(24 * day + 16))
+    ]
+    assert_recovers(fit(truth, simulated(truth, 100, lambda _: rows)), truth)
+
+
 def test_a_variance_of_zero_is_on_the_boundary_and_equals_least_squares():
     times = np.array([1.0, 4, 9, 20])
     noise = np.array([0.1, -0.1, -0.1, 0.1])

@@ -83,6 +83,13 @@ def test_contaminated_levels_and_missed_doses_do_not_spoil_the_fit():
     assert fit(GUARDED, spoiled).model.values == pytest.approx(clean.model.values, rel=0.15)
 
 
+def test_a_level_long_after_the_last_recorded_dose_does_not_spoil_the_fit():
+    frame = frame_of(simulated(SIMPLE, 40, single_dose))
+    result = fit(GUARDED, Dataset.from_frame(frame.assign(TIME=frame.TIME.mask(frame.index == 5, 5000))))
+    assert result.converged
+    assert result.model.values == pytest.approx(fit(GUARDED, Dataset.from_frame(frame.drop(5))).model.values, rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("factors", "suspects"), [([1, 1.3, 0.8, 1, 1], []), ([1, 3, 1, 1000, 1], [1, 3]), ([0.3, 1], [0])]
 )
