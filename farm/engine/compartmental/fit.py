@@ -65,16 +65,12 @@ def fit(model: Compartmental, data: Dataset, progress: Progress = silent, start:
     gauge.reach(0.0, "reading the events")
     events = read_events(published(model), data)
     observed, space = _checked(events), Space(events.model, events)
-    screened = model.safeguards and model.method != "none"
-    suspects = screening.suspect_sites(_integrator(events, observed)) if screened else []
-    if suspects and data.site is not None:
-        observed &= ~np.isin(data.site[events.table.source], suspects)
     offered, x = int(observed.sum()), _warm_start(space, start or (model if model.fitted else None))
-    if screened:
+    if model.safeguards and model.method != "none":
         observed, x = _screened(space, events, observed, x, gauge)
     solution = _solve(space, _integrator(events, observed), x, gauge)
     notes = _notes(model, events, solution, offered - int(observed.sum()))
-    result = _report(model, solution, [data.sites[index] for index in suspects], notes, began)
+    result = _report(model, solution, notes, began)
     gauge.reach(1.0, "done")
     return result
 
@@ -114,9 +110,8 @@ def _screened(
     for _ in range(SCREENINGS):
         observed = observed & ~far if (observed & ~far).any() else observed
         likelihood = Likelihood(space, replace(_integrator(events, observed), method="focei"))
-        point = descend(
-            likelihood, _first_point(likelihood, x, gauge), ~space.of_sites, gauge.exploring, tolerance=0.05
-        )
+        point = _first_point(likelihood, x, gauge)
+        point = descend(likelihood, point, ~space.of_sites, gauge.exploring, tolerance=0.05)
         left_out = _examined(space, likelihood.integrator, point).residuals.left_out
         x, far = point.x, screening.outlying(likelihood.integrator, left_out)
         if not far.any():
@@ -196,9 +191,7 @@ def _notes(model: Compartmental, events: Events, solution: Solution, outliers: i
     without = int(events.table.patient[-1]) + 1 - len(events.cohort(usable(events)).patients)
     counts = {
         "Empty levels, left out": (events.sampled & ~events.measured).sum(),
-        "Levels before any dose, which this residual cannot explain, left out": (
-            events.measured & ~usable(events)
-        ).sum(),
+        "Levels before any dose, left out": (events.measured & ~usable(events)).sum(),
         "Patients without a level, left out": without,
         "Levels far from the patient's others, left out": outliers,
     }
@@ -216,14 +209,10 @@ def _notes(model: Compartmental, events: Events, solution: Solution, outliers: i
     return notes
 
 
-def _report(model: Compartmental, solution: Solution, suspects: list[str], notes: list[str], began: float) -> Fit:
+def _report(model: Compartmental, solution: Solution, notes: list[str], began: float) -> Fit:
     likelihood, optimum, examined = solution.likelihood, solution.optimum, solution.examined
-    space, cohort, events, point = (
-        likelihood.space,
-        likelihood.integrator.cohort,
-        likelihood.integrator.events,
-        optimum.point,
-    )
+    space, point = likelihood.space, optimum.point
+    cohort, events = likelihood.integrator.cohort, likelihood.integrator.events
     codes = events.data.patient[events.table.source[cohort.patients["row"]]]
     order = np.argsort(codes)
     individuals = Individuals(
@@ -245,7 +234,6 @@ def _report(model: Compartmental, solution: Solution, suspects: list[str], notes
         optimiser={"method": model.method, "evaluations": likelihood.evaluations, "remaining_gain": promise},
         sites=summary.site_estimates(likelihood, optimum),
         on_boundary=summary.on_boundary(space, optimum),
-        suspect_sites=suspects,
         notes=notes,
         details=summary.details(model, space.populations(point.x[None]), examined, point.classes.argmax(axis=1)),
         fit_seconds=perf_counter() - began,

@@ -1,7 +1,6 @@
 """What is known of one patient, for the bedside."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -18,7 +17,7 @@ from farm.engine.compartmental.sampler import DRAWS, FAULTY, MISSED, SOUND, Samp
 from farm.engine.compartmental.steady import Draws
 from farm.engine.dataset import Dataset
 from farm.engine.errors import Refusal
-from farm.engine.interface import Measure, Reading
+from farm.engine.interface import Measure, PlannedDose, Reading
 from farm.engine.regimen import Regimen
 from farm.engine.values import Floats
 
@@ -36,15 +35,6 @@ IF_HIGH = (
     "do not raise the dose, and repeat the level.",
 )
 IF_LOW = 0.12, "A recent level is far lower than expected. The sample may be mistimed or diluted: repeat the level."
-
-
-@dataclass(frozen=True)
-class PlannedDose:
-    """On the clock of the patient's data, at `now_h` or later."""
-
-    time_h: float
-    amount_mg: float
-    infusion_h: float = 0.0
 
 
 def can_dose(model: Compartmental) -> bool:

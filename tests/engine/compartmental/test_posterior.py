@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from farm.engine.compartmental.family import FAMILY
-from farm.engine.compartmental.posterior import PlannedDose
 from farm.engine.errors import Refusal
+from farm.engine.interface import PlannedDose
 from farm.engine.regimen import Regimen
 from tests.benchmarks.compartmental_trial import trial
 from tests.engine.compartmental.cast import SIMPLE, VANCOMYCIN, changed, dose, level, model, table

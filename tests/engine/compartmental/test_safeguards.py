@@ -88,14 +88,3 @@ def test_a_level_long_after_the_last_recorded_dose_does_not_spoil_the_fit():
     result = fit(GUARDED, Dataset.from_frame(frame.assign(TIME=frame.TIME.mask(frame.index == 5, 5000))))
     assert result.converged
     assert result.model.values == pytest.approx(fit(GUARDED, Dataset.from_frame(frame.drop(5))).model.values, rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("factors", "suspects"), [([1, 1.3, 0.8, 1, 1], []), ([1, 3, 1, 1000, 1], [1, 3]), ([0.3, 1], [0])]
-)
-def test_sites_in_the_wrong_unit_are_left_out(factors, suspects):
-    data = simulated(SIMPLE, 30 * len(factors), at_sites(len(factors)))
-    frame = frame_of(data)
-    result = fit(WITH_SITES, Dataset.from_frame(frame.assign(DV=frame.DV * np.array(factors)[data.site])))
-    assert result.suspect_sites == [f"site {index}" for index in suspects]
-    assert result.patients == 30 * (len(factors) - len(suspects))
