@@ -42,8 +42,9 @@ def test_undefined_arithmetic_is_no_number_and_no_crash(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "WT +", "print(WT)", "WT.real", "WT[0]", "'a'", "lambda: 1", "[WT]", "WT if AGE else 1", "WT and AGE", "WT % 2",
-     "log(WT, 2)", "log(x=WT)", "min(WT)", "min(*WT, 1)", "(WT := 1)", "1e999", "1j", "WT\0", "-" * 200 + "1", "1+" * 2000 + "1"],
+    ["", "WT +", "print(WT)", "WT.real", "WT[0]", "'a'", "lambda: 1", "[WT]", "WT if AGE else 1", "WT and AGE",
+     "WT % 2", "log(WT, 2)", "log(x=WT)", "min(WT)", "min(*WT, 1)", "(WT := 1)", "1e999", "1j", "WT\0",
+     "-" * 200 + "1", "1+" * 2000 + "1"],
     ids=lambda text: repr(text[:20]),
 )  # fmt: skip
 def test_anything_else_is_refused(text):

@@ -10,8 +10,8 @@ from farm.engine.loglinear import quadrature, tiles
 from farm.engine.loglinear.likelihood import Evaluation, by_site
 from farm.engine.loglinear.missed import UNTAKEN_IN_A_FIT, components
 from farm.engine.loglinear.model import Missed
-from farm.engine.loglinear.pool import Pool, Sums
-from farm.engine.loglinear.quadrature import Levels, Nodes, Totals
+from farm.engine.loglinear.pool import Levels, Sums
+from farm.engine.loglinear.quadrature import Nodes, Rows, Totals
 from farm.engine.values import Floats, Integers
 
 # Up to this many levels the nodes are closer. The grid's spacings are in SDs; the trapezoid rule's relative error on a
@@ -33,14 +33,14 @@ class Expected:
 class Hidden:
     """A pool whose true levels are hidden."""
 
-    def __init__(self, pool: Pool) -> None:
-        self.pool, slots = pool, pool.sums.layout.slots
-        self.own = pool.sums.own
-        self.counts = np.bincount(pool.slots, minlength=slots)
-        self.exact = self.counts - np.bincount(pool.slots[pool.censored], minlength=slots)
+    def __init__(self, sums: Sums, levels: Levels) -> None:
+        self.sums, self.levels, slots = sums, levels, sums.layout.slots
+        self.own = sums.own
+        self.counts = np.bincount(levels.slots, minlength=slots)
+        self.exact = self.counts - np.bincount(levels.slots[levels.censored], minlength=slots)
         self.starts = np.concatenate([[0], self.counts.cumsum()])
-        self.site = pool.sums.layout.site[pool.slots // tiles.WIDTH]
-        fine, slopes = pool.sums.count <= FINE_LEVELS, len(self.own) - 1
+        self.site = sums.layout.site[levels.slots // tiles.WIDTH]
+        fine, slopes = sums.count <= FINE_LEVELS, len(self.own) - 1
         self.spacing = FINE_SPACING if fine else SPACING
         points, weights = np.polynomial.hermite_e.hermegauss({1: 7, 2: 5}.get(slopes, 3) if fine else 3)
         choices = np.array(list(product(range(len(points)), repeat=slopes)), dtype=np.int64)
@@ -51,22 +51,23 @@ class Hidden:
 
     def expect(self, evaluation: Evaluation, weights: Floats, site_effects: Floats, missed: Missed) -> Expected:
         """At the evaluation's variances. Its levels only say where to put the nodes."""
-        sums, (size, _, slots) = self.pool.sums, self.own.shape
+        sums, (size, _, slots) = self.sums, self.own.shape
         totals = Totals(np.zeros((size, slots)), np.zeros((size, size, slots)))
         products, _, scalars = self._integrate(evaluation, weights, site_effects, missed, False, totals)
         upper = totals.covariances
         roots = _cholesky(upper + np.triu(np.ones((size, size)), 1).T[..., None] * upper.transpose(1, 0, 2))
         hidden = np.concatenate([totals.means[:, None], roots], axis=1).reshape(size, size + 1, -1, tiles.WIDTH)
+        whole = np.ascontiguousarray(np.concatenate([sums.tiles[:, :, :-1], hidden.transpose(2, 0, 1, 3)], axis=2))
         gram = sums.gram.copy()
         gram[-1] = gram[:, -1] = [*products, scalars[quadrature.SQUARES]]
-        expected = replace(sums, by_patient=np.concatenate([sums.by_patient[:, :-1], hidden], axis=1), gram=gram)
+        expected = replace(sums, tiles=whole, gram=gram)
         return Expected(expected, -2 * scalars[quadrature.WEIGHT], scalars[quadrature.MISSED :])
 
     def information(
         self, evaluation: Evaluation, weights: Floats, site_effects: Floats, missed: Missed
     ) -> tuple[Floats, Floats, float]:
         """What stands for W'V^-1 W and each site's 1'V^-1 W, by Louis's identity; and -2 ln L as in `expect`."""
-        sums, residual = self.pool.sums, evaluation.variances.residual
+        sums, residual = self.sums, evaluation.variances.residual
         columns, slots = len(sums.gram) - 1, sums.layout.slots
         totals = Totals(np.zeros((0, slots)), np.zeros((1, columns, slots)))
         _, covariance, scalars = self._integrate(evaluation, weights, site_effects, missed, True, totals)
@@ -79,12 +80,12 @@ class Hidden:
     def _integrate(
         self, evaluation: Evaluation, weights: Floats, sites: Floats, missed: Missed, residuals: bool, totals: Totals
     ) -> tuple[Floats, Floats, Floats]:
-        pool, varying = self.pool, self.pool.sums.varying
-        fitted = sites[self.site] - np.einsum("j,jn->n", weights[:-1], pool.matrix[:-1])
-        levels = Levels(pool.matrix, varying, self.starts, fitted, pool.censored, pool.doubtful)
-        nodes, constant = self._nodes(evaluation, evaluation.pulls(weights, sites))
+        levels, varying = self.levels, self.sums.varying
+        fitted = sites[self.site] - np.einsum("j,jn->n", weights[:-1], levels.matrix[:-1])
+        rows = Rows(levels.matrix, varying, self.starts, fitted, levels.censored, levels.doubtful)
+        nodes, constant = self._nodes(evaluation, weights, sites)
         mixture = components(missed, evaluation.variances.residual, UNTAKEN_IN_A_FIT)
-        inputs = (levels, nodes, mixture, np.arange(len(weights) - 1) if residuals else varying, residuals, totals)
+        inputs = (rows, nodes, mixture, np.arange(len(weights) - 1) if residuals else varying, residuals, totals)
 
         def work(first_row: int, last_row: int) -> tuple[Floats, Floats, Floats]:
             start, stop = np.searchsorted(self.starts[:-1], [first_row, last_row]).tolist()
@@ -96,15 +97,18 @@ class Hidden:
         scalars[quadrature.WEIGHT] += constant
         return products, covariance, scalars
 
-    def _nodes(self, evaluation: Evaluation, pulls: Floats) -> tuple[Nodes, float]:
+    def _nodes(self, evaluation: Evaluation, weights: Floats, sites: Floats) -> tuple[Nodes, float]:
         """About the posterior that the evaluation's levels would give, if they were the true ones.
 
         Missed doses can give the patient's mean level two modes, so that axis has the grid, and slopes have
         Gauss-Hermite nodes. Also gives the sum of the constants in the nodes' log prior densities.
         """
-        size, residual, prior = len(self.own), evaluation.variances.residual, evaluation.covariance_by_tile()
-        centre = np.einsum("tab,bti->ati", prior, pulls).reshape(size, -1)
-        covariance = residual * evaluation.patient_covariance().reshape(size, size, -1)
+        size, residual = len(self.own), evaluation.variances.residual
+        found = evaluation.combined(np.eye(size), np.vstack([weights, np.eye(len(weights))[self.sums.varying]]), sites)
+        prior = np.repeat(evaluation.priors()[self.sums.layout.fresh * 1].T, tiles.WIDTH, axis=2)
+        pulls, half = found[:, 0], np.einsum("acs,cds->ads", prior, found[:, 1:])
+        centre = np.einsum("abs,bs->as", prior, pulls)
+        covariance = residual * (prior - np.einsum("ads,dbs->abs", half, prior))
         mean_terms = self.own[0] / np.maximum(self.counts, 1)
         along = np.einsum("abs,bs->as", covariance, mean_terms)
         sd = np.sqrt(np.maximum(np.einsum("as,as->s", along, mean_terms), 1e-24))
@@ -114,9 +118,10 @@ class Hidden:
         axes[1:, 1:] = _cholesky(covariance[1:, 1:] - axes[1:, None, 0] * axes[None, 1:, 0])
         axes[0, 1:] = -np.einsum("abs,as->bs", axes[1:, 1:], mean_terms[1:])
         curvature = np.einsum("acs,ads->cds", axes, np.einsum("abs,bds->ads", self.own, axes)) / residual
-        slope = -np.einsum("acs,as->cs", axes, pulls.reshape(size, -1)) / residual
-        constant = -(np.einsum("as,as->", centre, pulls.reshape(size, -1)) / residual + evaluation.patient_log_det) / 2
+        slope = -np.einsum("acs,as->cs", axes, pulls) / residual
+        constant = -(np.einsum("as,as->", centre, pulls) / residual + evaluation.patient_log_det) / 2
         counts = self._grid_sizes(curvature[0, 0])
+        centre, axes, curvature, slope = map(np.ascontiguousarray, (centre, axes, curvature, slope))
         return Nodes(centre, axes, curvature, slope, counts, self.spacing, self.others, self.log_weights), constant
 
     def _grid_sizes(self, explained: Floats) -> Integers:

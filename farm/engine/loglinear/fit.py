@@ -12,6 +12,7 @@ from farm.engine.interface import Progress, silent
 from farm.engine.loglinear import identify
 from farm.engine.loglinear.arrival import PRIOR_SDS
 from farm.engine.loglinear.coefficients import coefficients
+from farm.engine.loglinear.expectation import Hidden
 from farm.engine.loglinear.model import TITRATION, LogLinear, Prior
 from farm.engine.loglinear.pool import Pool, gather
 from farm.engine.loglinear.problem import Problem, Solution
@@ -34,7 +35,7 @@ def fit(model: LogLinear, data: Dataset, progress: Progress = silent, start: Log
 def load_kernels(hidden_levels: bool) -> None:
     """By a fit of four levels with given values."""
     keys = {"method": "none", "safeguards": hidden_levels, "fixed": {"intercept": 0}, "residual": {"log": 1}}
-    data = Dataset(["a", "b"], np.arange(4) // 2, {"DV": np.arange(1.0, 5.0)}, np.arange(4))
+    data = Dataset(["a", "b"], np.arange(4) // 2, {"DV": np.arange(1.0, 5.0)}, np.arange(4), ["s"], np.zeros(4, int))
     _fit(LogLinear.model_validate(keys), data, silent)
 
 
@@ -85,10 +86,10 @@ def _solve(model: LogLinear, pool: Pool, problem: Problem, progress: Progress) -
     minimum = problem.search(pool.patients)
     if model.method != "none":
         identify.check_residual(problem.structure.variances(minimum.point))
-    if not pool.hides_levels:
+    if not pool.levels:
         return problem.solution(minimum)
     learned = model.fitted.missed if model.fitted and model.method == "none" else None
-    return Rounds(pool, problem, learned or model.missed, progress).solve(minimum)
+    return Rounds(Hidden(pool.sums, pool.levels), pool, problem, learned or model.missed, progress).solve(minimum)
 
 
 def _within_bounds(

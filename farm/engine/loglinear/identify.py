@@ -7,7 +7,7 @@ import numpy as np
 from farm.engine.errors import NotIdentifiable
 from farm.engine.loglinear.likelihood import Variances, by_site
 from farm.engine.loglinear.model import DOSE, INTERCEPT
-from farm.engine.loglinear.pool import Pool, gram_of
+from farm.engine.loglinear.pool import Pool
 from farm.engine.loglinear.problem import Problem
 from farm.engine.values import Floats
 
@@ -25,11 +25,11 @@ def check(pool: Pool, problem: Problem) -> None:
     if pool.sums.count <= len(unanchored) - bool(problem.anchor.residual):
         raise NotIdentifiable(f"the levels are too few for the {len(unanchored)} coefficients and the residual")
     _check_terms(pool, gram, basis, names, "level")
-    if pool.censored.all() and (unanchored or not problem.anchor.residual):
+    if pool.censored == pool.sums.count and (unanchored or not problem.anchor.residual):
         raise NotIdentifiable("every level is censored, so nothing says how far below their limits they lie")
-    if pool.censored.any() and not pool.censored.all():
-        exact = gram_of(np.ascontiguousarray(pool.matrix[:, ~pool.censored]))
-        _check_terms(pool, exact, basis, names, "level that is not censored")
+    if pool.levels and 0 < pool.censored < pool.sums.count:
+        exact = pool.levels.matrix[:, ~pool.levels.censored]
+        _check_terms(pool, exact @ exact.T, basis, names, "level that is not censored")
     if not problem.anchor.residual:
         columns = np.column_stack([basis, fixed.offset])
         if _first_dependent(columns.T @ gram @ columns):
@@ -109,7 +109,8 @@ def _check_variances(pool: Pool, problem: Problem) -> None:
         return
     size, axes = len(structure.effects), structure.basis.T
     shapes = np.array([np.outer(axes[a], axes[b]) + np.outer(axes[b], axes[a]) for a, b in places])
-    moments = gram_of(np.ascontiguousarray(sums.own.reshape(size * size, -1))).reshape((size,) * 4)
+    own = [sums.by_patient[effect, column] for effect in range(size) for column in sums.varying]
+    moments = np.reshape([np.einsum("ti,ti->", left, right) for left in own for right in own], (size,) * 4)
     gram = np.empty((len(places) + 1, len(places) + 1))
     gram[0, 0] = sums.count * (2 if anchor.residual else 1)
     gram[0, 1:] = gram[1:, 0] = np.einsum("kab,ab->k", shapes, sums.gram[np.ix_(sums.varying, sums.varying)])

@@ -5,6 +5,9 @@ more rank-one update, then the fixed effects (Henderson's equations, by blocks).
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from farm.engine.loglinear.pool import Sums
 from farm.engine.values import Floats
 
 TILES_FOR_A_THREAD = 100
+PASSES_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -68,16 +72,31 @@ def by_site(sums: Sums, by_tile: Floats) -> Floats:
     return totals
 
 
-class Evaluation:
-    """The model at given variances. `weighted`, of the shape of the sums, is overwritten with Z'V^-1 W."""
+def _absorb(sums: Sums, patients: tiles.Patients) -> list[Any]:
+    """Remembered, since a step in the site or residual variance alone needs no pass over the patients."""
+    key, count = patients.factor.tobytes(), len(sums.tiles)
+    if key not in sums.passes:
+        if len(sums.passes) >= PASSES_KEPT:
+            del sums.passes[next(iter(sums.passes))]
+        parts = in_threads(
+            lambda *span: tiles.absorb(patients, sums.layout.sites, *span), count, least=TILES_FOR_A_THREAD
+        )
+        sums.passes[key] = [reduce(add, part) for part in zip(*parts, strict=True)]
+    return sums.passes[key]
 
-    def __init__(self, sums: Sums, fixed: Coefficients, variances: Variances, restricted: bool, weighted: Floats):
-        self.sums, self.variances, self.restricted, self.weighted = sums, variances, restricted, weighted
-        columns = len(sums.gram)
-        explained, self.patient_log_det, by_tile = self._absorb_patients()
-        self._own = by_tile.sum(axis=0)[:, sums.varying]
-        totals = by_site(sums, by_tile[:, 0, :columns])
-        self.sites = integrate_sites(sums.gram - explained[:columns, :columns], totals, variances.site)
+
+class Evaluation:
+    """The model at given variances. F stands for a patient's Z'V^-1 W, for a V without sites."""
+
+    def __init__(self, sums: Sums, fixed: Coefficients, variances: Variances, restricted: bool) -> None:
+        self.sums, self.variances, self.restricted = sums, variances, restricted
+        layout, columns = sums.layout, len(sums.gram)
+        factor = np.zeros((variances.factor.shape[1] + 1, len(sums.varying)))
+        factor[:-1], factor[-1, 0] = variances.factor.T, np.sqrt(variances.fresh)
+        self._patients = tiles.Patients(sums.tiles, sums.varying, factor, layout.site, layout.fresh)
+        explained, self.patient_log_det, totals, self._products, self._site_products = _absorb(sums, self._patients)
+        self._own = totals.sum(axis=0)[:, sums.varying]
+        self.sites = integrate_sites(sums.gram - explained[:columns, :columns], totals[:, 0, :columns], variances.site)
         self.solved: Solved = fixed.solve(self.sites.information / variances.residual)
         weights = self.solved.weights
         self.squares = float(weights @ self.sites.information @ weights - explained.diagonal()[columns:].sum())
@@ -114,37 +133,30 @@ class Evaluation:
             log_residual=float(self.sums.count - (self.squares + (uncertainty * sites.information).sum()) / residual),
         )
 
-    def pulls(self, weights: Floats, site_effects: Floats) -> Floats:
-        """Z'V^-1 (W c - site) by slot, for a V without sites. The patient covariance takes it to their effects."""
-        pulls: Floats = np.einsum("ajti,j->ati", self.weighted[:, : len(weights)], weights)
-        pulls -= self.weighted[:, 0] * site_effects[self.sums.layout.site, None]
-        return pulls
+    def priors(self) -> Floats:
+        """The patient covariance of those who arrived on a dose, and of those who began afresh."""
+        return np.stack([self.variances.patient(fresh=False), self.variances.patient(fresh=True)])
 
-    def covariance_by_tile(self) -> Floats:
-        fresh = self.sums.layout.fresh[:, None, None]
-        return np.where(fresh, self.variances.patient(fresh=True), self.variances.patient(fresh=False))
+    def combined(self, left: Floats, right: Floats, site_effects: Floats, span: range | None = None) -> Floats:
+        """left F right' by slot, for some tiles or all. `left` is one matrix, or two as in `priors`.
 
-    def patient_covariance(self) -> Floats:
-        """G - G Z'V^-1 Z G by slot: of the patient effects given every level, over the residual variance."""
-        prior = self.covariance_by_tile()
-        half = np.einsum("tac,cdti->adti", prior, self.weighted[:, self.sums.varying])
-        covariance: Floats = prior.transpose(1, 2, 0)[..., None] - np.einsum("adti,tdb->abti", half, prior)
-        return covariance
-
-    def _absorb_patients(self) -> tuple[Floats, float, Floats]:
-        sums, layout = self.sums, self.sums.layout
-        factor = np.zeros((self.variances.factor.shape[1] + 1, len(sums.varying)))
-        factor[:-1], factor[-1, 0] = self.variances.factor.T, np.sqrt(self.variances.fresh)
-        by_tile = np.empty((len(layout.site), *sums.by_patient.shape[:2]))
-        inputs = (sums.by_patient, sums.varying, factor, layout.fresh, self.weighted, by_tile)
-        parts = in_threads(lambda *span: tiles.absorb(*inputs, *span), len(layout.site), least=TILES_FOR_A_THREAD)
-        return np.sum([part[0] for part in parts], axis=0), sum(part[1] for part in parts), by_tile
+        The first row of `right` is weights, from whose residuals the site effects are taken.
+        """
+        span = span or range(len(self.sums.tiles))
+        left = left + np.zeros((2, 1, 1))
+        wide, out = (
+            np.zeros((len(right), self.sums.tiles.shape[2])),
+            np.empty((left.shape[1], len(right), len(span), tiles.WIDTH)),
+        )
+        wide[:, : right.shape[1]] = right
+        tiles.combine(self._patients, np.ascontiguousarray(left), wide, site_effects, out, span.start)
+        return out.reshape(*out.shape[:2], -1)
 
     def _spread(self, moments: Floats, shifts: Floats) -> Floats:
-        columns, known, sites = self.weighted.shape[1], len(moments), self.sums.layout.site
-        all_moments, all_shifts = np.eye(columns) / self.variances.residual, np.zeros((len(shifts), columns))
-        all_moments[:known, :known], all_shifts[:, :known] = moments, shifts
-        inputs = (self.weighted, all_moments, all_shifts, sites)
-        parts = in_threads(lambda *span: tiles.spread(*inputs, *span), len(sites), least=TILES_FOR_A_THREAD)
-        total: Floats = sum(parts[1:], parts[0])
-        return total
+        """The sum of F Q F', where Q is `moments` with the site's `shifts` added to its first row and column."""
+        known = len(moments)
+        whole = np.eye(self._products.shape[1]) / self.variances.residual
+        whole[:known, :known] = moments
+        half = np.einsum("sabk,sk->ab", self._site_products[..., :known], shifts)
+        spread: Floats = np.einsum("ajbk,jk->ab", self._products, whole) + half + half.T
+        return spread

@@ -1,11 +1,10 @@
 """The levels of a table, reduced once to the sums that the likelihood needs."""
 
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from farm.engine.compiled import in_threads
 from farm.engine.dataset import Dataset
 from farm.engine.errors import DataError, NotIdentifiable
 from farm.engine.loglinear import rows, tiles
@@ -14,6 +13,8 @@ from farm.engine.loglinear.model import SITE_HABIT, TITRATION, LogLinear
 from farm.engine.values import Flags, Floats, Integers
 
 MAX_SITES = 5000
+# Few enough that a block of rows stays in the processor's cache. An odd multiple of 8 avoids clashes in it.
+BLOCK_ROWS = 15_368
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,16 @@ class Sums:
     Where levels are hidden these are expectations, and further columns hold a root of the covariance of Z' ln DV.
     """
 
-    by_patient: Floats
+    tiles: Floats
     gram: Floats
     varying: Integers
     layout: Layout
+    passes: dict[bytes, list[Any]] = field(default_factory=dict, init=False)
+
+    @property
+    def by_patient(self) -> Floats:
+        """With the axes effect, column, tile and patient."""
+        return self.tiles.transpose(1, 2, 0, 3)
 
     @property
     def count(self) -> int:
@@ -49,7 +56,7 @@ class Sums:
     @property
     def own(self) -> Floats:
         """Z'Z, by slot."""
-        return self.by_patient[:, self.varying].reshape(len(self.varying), len(self.varying), -1)
+        return np.ascontiguousarray(self.by_patient[:, self.varying]).reshape(len(self.varying), len(self.varying), -1)
 
 
 @dataclass(frozen=True)
@@ -63,20 +70,30 @@ class Titration:
 
 
 @dataclass(frozen=True)
-class Pool:
-    """`matrix` is W', less `centres`. Where levels are hidden, its rows stand in the order of their patients' slots."""
+class Levels:
+    """In the order of their patients' slots. `matrix` is W'."""
 
-    names: list[str]
     matrix: Floats
-    centres: Floats
     slots: Integers
     censored: Flags
     doubtful: Flags
-    hides_levels: bool
+
+
+@dataclass(frozen=True)
+class Pool:
+    """W is less `centres`. `levels` is kept only where the true ones are hidden, by censoring or missed doses."""
+
+    names: list[str]
+    centres: Floats
+    levels: Levels | None
     sums: Sums
     titration: Titration | None
     rows_by_patient: Integers
     notes: list[str]
+
+    @property
+    def censored(self) -> int:
+        return int(self.levels.censored.sum()) if self.levels else 0
 
     @property
     def patients(self) -> int:
@@ -91,36 +108,19 @@ def gather(model: LogLinear, data: Dataset) -> Pool:
     rows.check_doses(model, data, used)
     site, sites = _sites(model, data)
     levels = data if used.all() else data.take(used)
-    measured = np.bincount(levels.patient, minlength=len(data.ids))
-    present = measured if levels is data else np.bincount(data.patient, minlength=len(data.ids))
+    measured = rows.count_rows(levels)
+    present = measured if levels is data else rows.count_rows(data)
     titration = _titration(model, data, measured > 0, site, sites)
     layout = _layout(measured > 0, site, sites, titration)
-    hides_levels = model.safeguards or bool(rows.flag(levels, "CENS").any())
-    if hides_levels:
+    added, hidden = _added_terms(titration, site), None
+    if model.safeguards or rows.flag(levels, "CENS").any():
         levels = levels.take(rows.group_order(layout.slot[levels.patient], layout.slots))
-    added = _added_terms(titration, site)
-    matrix, centres = _matrix(model, levels, added)
-    slots = layout.slot[levels.patient]
-    varying = np.array([model.names.index(name) for name in model.effects])
-    return Pool(
-        names=[*model.names, *added],
-        matrix=matrix,
-        centres=centres,
-        slots=slots,
-        censored=rows.flag(levels, "CENS"),
-        doubtful=~rows.flag(levels, "CONFIRMED") if model.safeguards else np.zeros(len(levels), dtype=np.bool_),
-        hides_levels=hides_levels,
-        sums=Sums(_by_patient(matrix, varying, slots, layout), gram_of(matrix), varying, layout),
-        titration=titration,
-        rows_by_patient=present,
-        notes=_notes(data, len(levels), int(np.count_nonzero(present) - np.count_nonzero(measured)), filled),
-    )
-
-
-def gram_of(matrix: Floats) -> Floats:
-    parts = in_threads(lambda start, stop: tiles.gram(matrix, start, stop), matrix.shape[1], least=50_000)
-    total: Floats = np.sum(parts, axis=0)
-    return total
+        matrix = np.empty((len(model.names) + len(added) + 1, len(levels)))
+        doubtful = ~rows.flag(levels, "CONFIRMED") & model.safeguards
+        hidden = Levels(matrix, layout.slot[levels.patient], rows.flag(levels, "CENS"), doubtful)
+    sums, centres = _reduce(model, levels, added, layout, hidden)
+    notes = _notes(data, len(levels), int(np.count_nonzero(present) - np.count_nonzero(measured)), filled)
+    return Pool([*model.names, *added], centres, hidden, sums, titration, present, notes)
 
 
 def _sites(model: LogLinear, data: Dataset) -> tuple[Integers, int]:
@@ -172,33 +172,44 @@ def _added_terms(titration: Titration | None, site: Integers) -> dict[str, Float
     return habit | {TITRATION: titration.excess}
 
 
-def _matrix(model: LogLinear, levels: Dataset, added: dict[str, Floats]) -> tuple[Floats, Floats]:
-    """Centred on a sample's medians, so that a covariate far from 0 loses no precision in the sums of squares."""
+def _reduce(
+    model: LogLinear, levels: Dataset, added: dict[str, Floats], layout: Layout, kept: Levels | None
+) -> tuple[Sums, Floats]:
+    """Block by block, so that W need never be whole. Also gives the centres."""
     formulas = {name: model.terms.get(name, "1") for name in model.names}
     formulas |= dict.fromkeys(added, "0") | {"ln.DV": "log(DV)"}
+    columns, centres, size = rows.columns_of(formulas, levels), _centres(formulas, levels), len(formulas)
+    varying = np.array([model.names.index(name) for name in model.effects])
+    sums, gram, block = (
+        np.zeros((layout.slots, len(varying), size)),
+        np.zeros((size, size)),
+        np.ones((size, BLOCK_ROWS)),
+    )
+    for first in range(0, len(levels), BLOCK_ROWS):
+        span = slice(first, first + BLOCK_ROWS)
+        patient, part = levels.patient[span], {name: values[span] for name, values in columns.items()}
+        for place, (name, formula) in list(enumerate(formulas.items()))[1:]:
+            values = added[name][patient] if name in added else rows.evaluate(formula, part)
+            np.subtract(values, centres[place], out=block[place, : len(patient)])
+        tiles.add_rows(block, len(patient), varying, layout.slot.take(patient), sums, gram)
+        if kept:
+            kept.matrix[:, span] = block[:, : len(patient)]
+    if not gram.trace() < rows.LARGEST**2:
+        # Refuses the row at fault.
+        rows.formula_values(formulas, levels)
+    tiles.turn(sums.reshape(len(layout.site), -1))
+    return Sums(sums.reshape(-1, len(varying), size, tiles.WIDTH), gram, varying, layout), centres
+
+
+def _centres(formulas: dict[str, str], levels: Dataset) -> Floats:
+    """A sample's medians, so that a covariate far from 0 loses no precision in the sums of squares."""
     sample = levels.take(np.arange(0, len(levels), max(1, len(levels) // 1000)))
     try:
-        centres = np.median(rows.formula_values(formulas, sample, np.zeros(len(formulas))), axis=1)
+        values = np.sort(rows.formula_values(formulas, sample))
     except DataError:
-        # The whole table is refused below, by its first faulty row.
-        centres = np.zeros(len(formulas))
-    centres[0] = 0.0
-    matrix = rows.formula_values(formulas, levels, centres)
-    for place, values in enumerate(added.values(), len(model.names)):
-        matrix[place] = values[levels.patient]
-    return matrix, centres
-
-
-def _by_patient(matrix: Floats, varying: Integers, slots: Integers, layout: Layout) -> Floats:
-    sums = np.zeros((len(varying), len(matrix), layout.slots))
-    pairs = list(product(range(len(varying)), range(len(matrix))))
-
-    def add(start: int, stop: int) -> None:
-        for effect, column in pairs[start:stop]:
-            tiles.add_by_slot(matrix[varying[effect]], matrix[column], slots, sums[effect, column])
-
-    in_threads(add, len(pairs), least=1 if len(slots) > 50_000 else len(pairs))
-    return sums.reshape(len(varying), len(matrix), -1, tiles.WIDTH)
+        # The whole table is refused later, by its first faulty row.
+        return np.zeros(len(formulas))
+    return np.append(0.0, values[1:, len(sample) // 2])
 
 
 def _notes(data: Dataset, levels: int, unmeasured: int, filled: dict[str, int]) -> list[str]:

@@ -1,6 +1,6 @@
 """The search for the variances, when every level is taken as it stands."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,8 +31,6 @@ class Solution:
 
 @dataclass
 class Problem:
-    """An evaluation stays valid until the next, since all share one large array."""
-
     sums: Sums
     fixed: Coefficients
     structure: Structure
@@ -40,14 +38,11 @@ class Problem:
     restricted: bool
     fresh: float = 0.0
     evaluations: int = 0
-    _weighted: Floats = field(default_factory=lambda: np.empty(0))
 
     def evaluate(self, point: Floats) -> Evaluation:
-        if self._weighted.shape != self.sums.by_patient.shape:
-            self._weighted = np.empty_like(self.sums.by_patient)
         self.evaluations += 1
         variances = self.structure.variances(point, self.fresh)
-        return Evaluation(self.sums, self.fixed, variances, self.restricted, self._weighted)
+        return Evaluation(self.sums, self.fixed, variances, self.restricted)
 
     def objective(self, point: Floats) -> tuple[float, Floats]:
         """Infinite at a point so wild that it cannot be evaluated, which only shortens the step."""

@@ -19,7 +19,7 @@ ROOT_TAU = math.sqrt(2 * math.pi)
 WEIGHT, MEAN, VALUE, VARIANCE, SQUARES, MISSED, MISSED_FIRST, MISSED_SECOND, OWN = range(9)
 
 
-class Levels(NamedTuple):
+class Rows(NamedTuple):
     """The rows of slot s run from starts[s] to starts[s + 1]. `fitted` is without the patient's effects."""
 
     matrix: Floats
@@ -68,7 +68,7 @@ def _exp(x: float) -> float:
 
 @vectorised
 def integrate(
-    levels: Levels,
+    levels: Rows,
     nodes: Nodes,
     components: Floats,
     watched: Integers,

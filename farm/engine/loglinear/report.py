@@ -25,6 +25,7 @@ from farm.engine.loglinear.model import (
 from farm.engine.loglinear.pool import Pool
 from farm.engine.loglinear.problem import Problem, Solution
 from farm.engine.loglinear.rounds import parameter_covariance
+from farm.engine.loglinear.tiles import WIDTH
 from farm.engine.model import Effects, Fixed, Random
 from farm.engine.results import Effect, Estimate, Fit
 from farm.engine.values import Floats
@@ -108,9 +109,9 @@ class Report:
         if not titration or not titration.habits:
             return np.zeros_like(solved.covariance)
         layout, columns, variances = self.pool.sums.layout, len(solved.weights), evaluation.variances
-        totals = evaluation.weighted[0, :columns]
-        totals = totals - totals[0] * variances.site * evaluation.sites.totals[layout.site].T[..., None]
-        arrived = totals.reshape(columns, -1)[:, layout.slot[titration.first.patients]]
+        slots, first_effect = layout.slot[titration.first.patients], np.eye(1, len(self.model.effects))
+        arrived = evaluation.combined(first_effect, np.eye(columns), np.zeros(layout.sites))[0].take(slots, axis=1)
+        arrived -= arrived[0] * variances.site * evaluation.sites.totals[layout.site[slots // WIDTH]].T
         pull = np.einsum("jn,kn->jk", arrived, titration.first.covariates) / variances.residual
         moves = solved.weights[-2] * evaluation.solved.covariance @ pull @ titration.habits.root
         added: Floats = moves @ moves.T
@@ -208,7 +209,7 @@ class Report:
 
     def _notes(self) -> list[str]:
         notes = []
-        if censored := int(self.pool.censored.sum()):
+        if censored := self.pool.censored:
             notes.append(f"Censored levels, each counted as lying below its limit: {censored:,}.")
         if self.model.method != "none" and self.model.fitted:
             kept = "The prior is the one that it was fitted from." if self.prior else "Its values are no prior."

@@ -39,9 +39,9 @@ class State:
 
 
 class Rounds:
-    def __init__(self, pool: Pool, problem: Problem, given: Missed, progress: Progress) -> None:
+    def __init__(self, hidden: Hidden, pool: Pool, problem: Problem, given: Missed, progress: Progress) -> None:
         self.pool, self.problem, self.given, self.progress = pool, problem, given, progress
-        self.hidden, self.doubtful = Hidden(pool), int(pool.doubtful.sum())
+        self.hidden, self.doubtful = hidden, int(hidden.levels.doubtful.sum())
         self.learns = self.doubtful > 0 and not problem.structure.given
 
     def solve(self, minimum: Minimum) -> Solution:
@@ -113,7 +113,7 @@ class Rounds:
         hessian, drift = self._lost_information(state, plain.minimum.hessian, solved.covariance)
         solved = replace(solved, covariance=solved.covariance + drift)
         minimum = replace(plain.minimum, hessian=hessian, converged=minimum.converged and bool(np.isfinite(minus2ll)))
-        return Solution(minimum, problem.evaluate(state.point), sites, solved, float(minus2ll), missed)
+        return Solution(minimum, plain.evaluation, sites, solved, float(minus2ll), missed)
 
     def _lost_information(self, state: State, hessian: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The variances' Hessian for the seen levels, and what their uncertainty adds to the weights' covariance.

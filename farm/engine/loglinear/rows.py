@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from farm.engine.compiled import in_threads, kernel
+from farm.engine.compiled import kernel
 from farm.engine.dataset import Dataset
 from farm.engine.errors import DataError
 from farm.engine.expressions import parse
@@ -13,8 +13,6 @@ from farm.engine.loglinear.model import LogLinear
 from farm.engine.values import Flags, Floats, Integers
 
 LARGEST = 1e100
-# Few enough that the temporaries of an expression stay in the processor's cache.
-BLOCK_ROWS = 32_768
 
 
 def refuse(data: Dataset, faulty: Flags, column: str | None, cause: str) -> None:
@@ -49,11 +47,40 @@ def check_doses(model: LogLinear, data: Dataset, used: Flags) -> None:
 
 
 def site_by_patient(data: Dataset) -> Integers:
-    sites = np.zeros(len(data.ids), dtype=np.int64)
-    if data.site is not None:
-        sites[data.patient[::-1]] = data.site[::-1]
-        refuse(data, sites[data.patient] != data.site, "SITE", "this ID is also under another site")
-    return sites
+    sites = np.full(len(data.ids), -1)
+    if data.site is not None and (row := _first_stray(_frozen(data.patient), _frozen(data.site), sites)) >= 0:
+        raise DataError("this ID is also under another site", row=int(data.lines[row]), column="SITE")
+    return np.maximum(sites, 0)
+
+
+@kernel
+def _first_stray(patient: Integers, site: Integers, sites: Integers) -> int:
+    for row in range(len(patient)):
+        if sites[patient[row]] != site[row] and sites[patient[row]] >= 0:
+            return row
+        sites[patient[row]] = site[row]
+    return -1
+
+
+def _frozen(codes: Integers) -> Integers:
+    """A kernel is compiled for each type of array, and a read-only one is a type apart."""
+    view = np.ascontiguousarray(codes, dtype=np.int64).view()
+    view.flags.writeable = False
+    return view
+
+
+def count_rows(data: Dataset) -> Integers:
+    """By patient. np.bincount would copy a read-only column."""
+    counts: Integers = _count(_frozen(data.patient), len(data.ids))
+    return counts
+
+
+@kernel
+def _count(codes: Integers, count: int) -> Integers:
+    counts = np.zeros(count, dtype=np.int64)
+    for code in codes:
+        counts[code] += 1
+    return counts
 
 
 def times(data: Dataset) -> Floats:
@@ -73,17 +100,15 @@ def time_order(data: Dataset) -> Integers:
 
 def group_order(codes: Integers, count: int) -> Integers:
     """A stable argsort of codes below `count`, in linear time."""
-    order: Integers = _counting_sort(np.require(codes, np.int64, ["C", "W"]), count)
+    order: Integers = _counting_sort(_frozen(codes), count)
     return order
 
 
 @kernel
 def _counting_sort(codes: Integers, count: int) -> Integers:
-    places = np.zeros(count + 1, dtype=np.int64)
-    for code in codes:
-        places[code + 1] += 1
+    places, total = _count(codes, count), 0
     for code in range(count):
-        places[code + 1] += places[code]
+        places[code], total = total, total + places[code]
     order = np.empty(len(codes), dtype=np.int64)
     for row, code in enumerate(codes):
         order[places[code]] = row
@@ -117,26 +142,20 @@ def evaluate(formula: str, columns: Mapping[str, Floats | float]) -> Floats:
 def term_values(model: LogLinear, data: Dataset, names: Sequence[str] | None = None) -> Floats:
     """A row for each fixed effect, or each of `names`, and a column for each row of the data."""
     formulas = {name: model.terms.get(name, "1") for name in (model.names if names is None else names)}
-    return formula_values(formulas, data, np.zeros(len(formulas)))
+    return formula_values(formulas, data)
 
 
-def formula_values(formulas: Mapping[str, str], data: Dataset, centres: Floats) -> Floats:
-    columns = {name.upper(): data.column(name) for formula in formulas.values() for name in parse(formula).names}
-    matrix = np.empty((len(formulas), len(data)))
-
-    def fill(start: int, stop: int) -> bool:
-        sound = True
-        for first in range(start, stop, BLOCK_ROWS):
-            rows = slice(first, min(first + BLOCK_ROWS, stop))
-            block = {name: values[rows] for name, values in columns.items()}
-            for place, formula in enumerate(formulas.values()):
-                values = np.subtract(evaluate(formula, block), centres[place], out=matrix[place, rows])
-                sound &= bool(values.min() > -LARGEST and values.max() < LARGEST)
-        return sound
-
-    if not all(in_threads(fill, len(data), least=BLOCK_ROWS)):
+def formula_values(formulas: Mapping[str, str], data: Dataset) -> Floats:
+    columns, matrix = columns_of(formulas, data), np.empty((len(formulas), len(data)))
+    for place, formula in enumerate(formulas.values()):
+        matrix[place] = evaluate(formula, columns)
+    if not (np.abs(matrix) < LARGEST).all():
         _refuse_unsound(formulas, data, matrix)
     return matrix
+
+
+def columns_of(formulas: Mapping[str, str], data: Dataset) -> dict[str, Floats]:
+    return {name.upper(): data.column(name) for formula in formulas.values() for name in parse(formula).names}
 
 
 def _refuse_unsound(formulas: Mapping[str, str], data: Dataset, matrix: Floats) -> None:
