@@ -153,13 +153,14 @@ def _layout(measured: Flags, site: Integers, sites: int, titration: Titration | 
     if titration:
         group += 1
         group[titration.first.patients] -= 1
-    patients = np.flatnonzero(measured)
-    sizes = np.bincount(group[patients], minlength=2 * sites)
+    # Those without a level form a last group, which gets no tile.
+    group[~measured] = 2 * sites
+    sizes = np.bincount(group, minlength=2 * sites)[: 2 * sites]
     widths = -(-sizes // tiles.WIDTH)
     padding = widths * tiles.WIDTH - sizes
     slot = np.full(len(measured), -1)
-    in_order = patients[rows.group_order(group[patients], 2 * sites)]
-    slot[in_order] = np.arange(len(patients)) + np.repeat(padding.cumsum() - padding, sizes)
+    filled = np.repeat(np.tile([True, False], 2 * sites), np.column_stack([sizes, padding]).ravel())
+    slot[rows.group_order(group, 2 * sites + 1)[: sizes.sum()]] = np.flatnonzero(filled)
     by_tile = np.repeat(np.arange(2 * sites), widths)
     return Layout(slot, by_tile // 2, by_tile % 2 == 1, sites)
 

@@ -50,7 +50,8 @@ def site_by_patient(data: Dataset) -> Integers:
     sites = np.full(len(data.ids), -1)
     if data.site is not None and (row := _first_stray(_frozen(data.patient), _frozen(data.site), sites)) >= 0:
         raise DataError("this ID is also under another site", row=int(data.lines[row]), column="SITE")
-    return np.maximum(sites, 0)
+    sites[sites < 0] = 0
+    return sites
 
 
 @kernel

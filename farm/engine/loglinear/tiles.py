@@ -149,11 +149,14 @@ def _condition(
     return log_det
 
 
-@vectorised
+@inlined
 def _project(own: Floats, varying: Integers, direction: Floats, along: Floats, pivot: Floats) -> float:
     """along = l'Z'V^-1 W and pivot = 1 / (1 + l'Z'V^-1 Z l), for the direction l. Gives the rise in ln det V."""
-    along[:] = 0.0
-    pivot[:] = 1.0
+    for j in range(len(along)):
+        for i in range(WIDTH):
+            along[j, i] = 0.0
+    for i in range(WIDTH):
+        pivot[i] = 1.0
     for a in range(len(direction)):
         weight = direction[a]
         for j in range(len(along)):
@@ -164,17 +167,17 @@ def _project(own: Floats, varying: Integers, direction: Floats, along: Floats, p
         for i in range(WIDTH):
             pivot[i] += weight * along[column, i]
     log_det = 0.0
-    for first in range(0, WIDTH, 16):
+    for part in range(WIDTH // 16):
         product = 1.0
         for i in range(16):
-            product *= pivot[np.uint64(first + i)]
+            product *= pivot[np.uint64(16 * part + i)]
         log_det += math.log(product)
     for i in range(WIDTH):
         pivot[i] = 1 / pivot[i]
     return log_det
 
 
-@vectorised
+@inlined
 def _update(own: Floats, varying: Integers, along: Floats, pivot: Floats, gain: Floats, explained: Floats) -> None:
     for j in range(len(along)):
         for i in range(WIDTH):
