@@ -9,6 +9,10 @@ PORTAL_SUMMARIES = {
     "demo": "Serve the portal with example data and accounts.",
     "serve": "Serve the portal, with its workers and their schedule.",
     "warm_up": "Compile the numerical kernels now, once for this version, and not at their first use.",
+    "migrate": "Create or upgrade the database, and add the starter library's drafts.",
+    "backup": "Write the whole database to a file.",
+    "restore": "Fill an empty database, SQLite or PostgreSQL, from a backup.",
+    "reset_second_factor": "Remove the authenticator app of someone who has lost it.",
     "invite_operator": "Print a link that makes someone an operator.",
 }
 
@@ -18,7 +22,7 @@ def main() -> None:
     if words in ([], ["-h"], ["--help"]):
         print("usage: dosefarm COMMAND [--help]\n")
         for name, summary in (commands.SUMMARIES | PORTAL_SUMMARIES).items():
-            print(f"  {name:17}{summary}")
+            print(f"  {name:21}{summary}")
         print("\n`dosefarm help` lists Django's commands too.")
     elif words == ["warm_up"]:
         from farm.engine.warming import compile_kernels

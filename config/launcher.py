@@ -19,7 +19,6 @@ from waitress import create_server
 from config.celery import app
 from config.wsgi import application
 from farm.curation.actions import warm_up
-from farm.drugs.library import install_library
 
 QUEUES = ("housekeeping", "refits", "imports", "studies")
 # A worker for each queue, so that a long refit delays no mail and no sweep.
@@ -41,6 +40,8 @@ def launch(*, port: int, greet: Callable[[str], None]) -> None:
             greet(f"http://127.0.0.1:{server.effective_port}")
             connection.close()
             threading.Thread(target=server.run, daemon=True).start()
+            # The demo opens before every kernel is loaded.
+            threading.Thread(target=warm_up, daemon=True).start()
             supervise()
     except Timeout:
         raise CommandError(f"Dosefarm is already running on {settings.DATA_FOLDER}.") from None
@@ -57,8 +58,8 @@ def listen(port: int) -> Any:
 
 def prepare() -> None:
     call_command("migrate", verbosity=0)
-    install_library()
-    threading.Thread(target=warm_up, daemon=True).start()
+    if not settings.DEMO:
+        warm_up()
     if settings.EMBEDDED_BROKER:
         # Children that create the broker's tables at the same moment collide.
         with app.connection_for_write() as broker:

@@ -20,9 +20,9 @@ DATA_FOLDER = Path(os.environ.get("DOSEFARM_HOME") or user_data_path("dosefarm")
 EMBEDDED_BROKER = None if PRODUCTION else DATA_FOLDER / "broker.sqlite3"
 
 
-def required(name: str) -> str:
+def required(name: str, because: str = "DATABASE_URL is set, which means production") -> str:
     if not os.environ.get(name):
-        raise ImproperlyConfigured(f"DATABASE_URL is set, so this is production, and {name} must be set too.")
+        raise ImproperlyConfigured(f"{because}, so {name} must be set too.")
     return os.environ[name]
 
 
@@ -40,18 +40,25 @@ if PRODUCTION:
     if DEMO:
         raise ImproperlyConfigured("The demo never runs on a production database: unset DATABASE_URL first.")
     SECRET_KEY = required("SECRET_KEY")
+    if len(SECRET_KEY) < 32:
+        raise ImproperlyConfigured("SECRET_KEY is too short. Make one with `openssl rand -hex 32`.")
     ALLOWED_HOSTS = [host.strip() for host in required("ALLOWED_HOSTS").split(",")]
     CELERY_BROKER_URL = required("REDIS_URL")
-    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "max_retries": 0}
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2}
     DATABASES = {"default": env.db_url("DATABASE_URL")}
+    if DATABASES["default"].get("ENGINE") != "django.db.backends.postgresql":
+        raise ImproperlyConfigured("DATABASE_URL must name a PostgreSQL database. Without it, SQLite is used.")
+    DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 5)
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+    SECURE_REDIRECT_EXEMPT = ["^health/"]
     ALLAUTH_TRUSTED_PROXY_COUNT = 1
+    ADDRESS = f"https://{ALLOWED_HOSTS[0]}"
 else:
     SECRET_KEY = kept_secret(DATA_FOLDER / "secret")
-    ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+    ALLOWED_HOSTS, ADDRESS = ["127.0.0.1", "localhost"], "http://127.0.0.1:8000"
     CELERY_BROKER_URL = f"sqla+sqlite:///{EMBEDDED_BROKER}"
     DATABASES = {
         "default": {
@@ -61,6 +68,7 @@ else:
             "OPTIONS": {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL", "timeout": 30},
         }
     }
+SECRET_KEY_FALLBACKS = os.environ.get("SECRET_KEY_FALLBACKS", "").split()
 DATABASES["default"] |= {"CONN_MAX_AGE": 300, "CONN_HEALTH_CHECKS": True}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 # In the database, so that every web process shares the sign-in throttle, and it holds while the broker is down.
@@ -94,8 +102,12 @@ INSTALLED_APPS = [
     "django_htmx",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
 ]
 MIDDLEWARE = [
+    "farm.operations.logs.log_requests",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -108,6 +120,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "farm.portal.sessions.SessionGuard",
 ]
 ROOT_URLCONF = "config.urls"
 WSGI_APPLICATION = "config.wsgi.application"
@@ -153,13 +166,36 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "home"
 SESSION_COOKIE_AGE = 12 * 3600
-ACCOUNT_ADAPTER = "farm.portal.sign_in.Adapter"
+IDLE_SECONDS = 60 * env.int("IDLE_MINUTES", default=30)
+NEEDS_SECOND_FACTOR = PRODUCTION
+PASSWORD_RESET_TIMEOUT = 3600
+ACCOUNT_ADAPTER = "farm.portal.sign_in.Accounts"
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
 ACCOUNT_SESSION_REMEMBER = False
+ACCOUNT_EMAIL_UNKNOWN_ACCOUNTS = False
+ACCOUNT_EMAIL_SUBJECT_PREFIX = "Dosefarm: "
+# A hospital reaches the portal from one address, so the tight limit is on each account.
+ACCOUNT_RATE_LIMITS = {"login": "300/m/ip", "login_failed": "60/m/ip,5/5m/key"}
+MFA_ADAPTER = "farm.portal.sign_in.SecondFactors"
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+MFA_TOTP_ISSUER = "Dosefarm"
+MFA_TOTP_TOLERANCE = 1
+SOCIALACCOUNT_ADAPTER = "farm.portal.sign_in.SingleSignOn"
+# By a link, since the CSP lets no form lead to another site.
+SOCIALACCOUNT_LOGIN_ON_GET = True
+SOCIALACCOUNT_PROVIDERS: dict[str, Any] = {}
+if os.environ.get("OIDC_ISSUER") and not DEMO:
+    provider = {
+        "provider_id": "organisation",
+        "client_id": required("OIDC_CLIENT_ID", "OIDC_ISSUER is set"),
+        "secret": required("OIDC_CLIENT_SECRET", "OIDC_ISSUER is set"),
+        "settings": {"server_url": os.environ["OIDC_ISSUER"].rstrip("/"), "oauth_pkce_enabled": True},
+    }
+    SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [provider]}}
 
 SENDS_MAIL = bool(os.environ.get("EMAIL_URL")) and not DEMO
 if SENDS_MAIL:
@@ -179,11 +215,17 @@ CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 
+METRICS_TOKEN = os.environ.get("METRICS_TOKEN", "")
+STARTER_LIBRARY = True
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain", "level": "WARNING"}},
+    "formatters": {"safe": {"()": f"farm.operations.logs.{'Json' if PRODUCTION else 'Plain'}Formatter"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "safe"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {"django": {"level": "ERROR"}, "waitress.queue": {"level": "ERROR"}},
+    "loggers": {
+        "farm": {"level": "INFO" if PRODUCTION else "WARNING"},
+        "django": {"level": "ERROR"},
+        "waitress.queue": {"level": "ERROR"},
+    },
 }

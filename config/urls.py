@@ -1,3 +1,7 @@
 from django.urls import include, path
 
-urlpatterns = [path("", include("farm.portal.urls")), path("", include("farm.api.urls"))]
+urlpatterns = [
+    path("", include("farm.portal.urls")),
+    path("", include("farm.api.urls")),
+    path("", include("farm.operations.urls")),
+]

@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = ["tests.cast", "tests.services.stack", "tests.browser.session"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
-settings.load_profile("seeded")
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=10_000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
 @pytest.hookimpl(tryfirst=True)

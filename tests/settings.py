@@ -27,5 +27,6 @@ if os.environ.get("REDIS_URL"):
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "testserver"]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 WHITENOISE_AUTOREFRESH = True
+STARTER_LIBRARY = False
 JOB_LEASE = timedelta(seconds=4)
 TICK = timedelta(seconds=1)

@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 from farm.advice.answer import Notice
 from farm.advice.case import Case, Change
-from farm.advice.rules import creatinine_trend
+from farm.advice.rules import NO_EFFECT, correction_for, creatinine_trend
 from farm.advice.words import SPACE, a_day, day, level_value, percent, sentence, the_level
 from farm.charts.figures import figure
 from farm.drugs.products import listed, milligrams
@@ -17,7 +17,6 @@ from farm.engine.regimen import Regimen
 from farm.records.covariates import FORMULAS
 from farm.records.usability import WHY_NOT, Use
 
-NO_EFFECT = 0.05
 LEVELS_ON_A_NOTE = 5
 
 
@@ -57,7 +56,7 @@ def _of_change(case: Case, change: Change, posterior: Posterior | None) -> Notic
     text = f"{change_in_words(case, change.column, change.present)} on {day(change.at)}, with no usable level since."
     if posterior is None or change.column not in case.model_columns:
         return Notice(tone="warning", text=text, action="The level may move, so check one.")
-    factor = 1 / posterior.dose_factor({change.column: float(not change.present)})
+    factor = correction_for(change, posterior)
     if abs(factor - 1) < NO_EFFECT:
         return Notice(tone="info", text=text, action="The model expects little effect on the level.")
     action = f"Expect the level to {'rise' if factor < 1 else 'fall'}. The dose correction factor is {factor:.2f}"

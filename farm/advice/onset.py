@@ -96,7 +96,9 @@ def first_dose(case: Case, posterior: Posterior, regimen: Regimen) -> tuple[date
     levels = in_time(posterior).curve(on_model_clock(case, posterior, times), []).quantile(0.5)
     trough = float(posterior.forecast([regimen], "trough").quantile(0.5)[0])
     if levels[0] <= max(HOLD_ABOVE * trough, case.level_window[1]):
-        return case.now if regimen.on_the_clock else moment(case, times[0]), False
+        skips = any(each.taken and each.seconds < times[0] - HOUR for each in case.coming)
+        hold = skips and case.latest is not None and case.latest.is_alert
+        return case.now if regimen.on_the_clock else moment(case, times[0]), hold
     fallen = levels <= max(HOLD_ABOVE * trough, 0.85 * case.level_window[1])
     return moment(case, times[int(np.argmax(fallen)) if fallen.any() else -1]), True
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from farm.advice.case import Case, SeenLevel
+from farm.advice.case import Case, Change, SeenLevel
 from farm.advice.words import the_level
 from farm.engine.interface import Posterior, Reading
 from farm.records.models import Level
@@ -13,6 +13,7 @@ from farm.records.usability import Use
 SURPRISE = 0.025
 # Further above the window than this, a level is no assay noise, and the dose comes down.
 CLEARLY_HIGH = 1.1
+NO_EFFECT = 0.05
 UNSTABLE_UMOL_L = 26.5
 UNSTABLE_RATIO = 1.5
 
@@ -44,6 +45,11 @@ def bars_to_increase(case: Case, posterior: Posterior) -> Iterator[str]:
     unconfirmed = level and level.adherence != Level.Adherence.CONFIRMED and level.at >= case.run_start
     if level and unconfirmed and is_surprisingly_low(level, posterior):
         yield "The low level may come from missed doses or a bad sample, so the dose may not rise on it alone."
+
+
+def correction_for(change: Change, posterior: Posterior) -> float:
+    """The factor on the dose that would have kept the level as it was before the change."""
+    return 1 / posterior.dose_factor({change.column: float(not change.present)})
 
 
 def creatinine_trend(case: Case) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.advice import rules, titration
 from farm.advice.answer import Chances, Choice, Kind, withheld
-from farm.advice.case import Case, Step
+from farm.advice.case import Case, Change, Step
 from farm.advice.words import a_day, percent, the_level
 from farm.drugs.products import even_pattern, milligrams, practical_regimens, tablets_for
 from farm.engine.interface import Posterior
@@ -112,9 +112,18 @@ class Search:
     def _good_enough(self) -> bool:
         return self.case.window is not None and self.score[self.present] >= GOOD_ENOUGH * self.score[self.best]
 
+    @cached_property
+    def _raising(self) -> list[Change]:
+        """The changes since the last usable level that, by the model, raise the level."""
+        modelled = [change for change in self.case.changes if change.column in self.case.model_columns]
+        return [each for each in modelled if rules.correction_for(each, self.posterior) < 1 - rules.NO_EFFECT]
+
     @property
     def _proven(self) -> bool:
-        return self.proof is not None and not self.case.is_high(self.proof) and not self.case.changes
+        """Whether this dose, or a higher, has given a level that was not high, and nothing since says otherwise."""
+        case, level = self.case, self.case.latest_used
+        tolerated = level is not None and (level.daily_mg or 0) >= self.present and not case.is_high(level)
+        return tolerated and not case.is_high(case.latest) and not self._raising
 
     @property
     def _must_fall(self) -> bool:
@@ -126,7 +135,7 @@ class Search:
         """For a better chance of the window alone: on a high level, or on a change that nobody has yet acted on."""
         case = self.case
         assert case.current is not None
-        unanswered = any(change.at >= case.current.start for change in case.changes)
+        unanswered = any(change.at >= case.current.start for change in self._raising)
         return case.window is not None and self.best < self.present and (case.is_high(self.proof) or unanswered)
 
     def _fall(self) -> Choice:

@@ -30,11 +30,17 @@ def sites_of(user: User) -> list[Site]:
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:
+    installation = {
+        "demo": settings.DEMO,
+        "sends_mail": settings.SENDS_MAIL,
+        "single_sign_on": bool(settings.SOCIALACCOUNT_PROVIDERS),
+        "idle_seconds": settings.IDLE_SECONDS,
+    }
     user = getattr(request, "user", None)
     if not isinstance(user, User):
-        return {"demo": settings.DEMO}
+        return installation
     sites = sites_of(user)
     site = getattr(request, "site", sites[0] if len(sites) == 1 else None)
     found = links(user, site)
     here = max((url for _, url in found if request.path.startswith(url)), key=len, default="")
-    return {"demo": settings.DEMO, "site": site, "several_sites": len(sites) > 1, "links": found, "here": here}
+    return installation | {"site": site, "several_sites": len(sites) > 1, "links": found, "here": here}

@@ -78,10 +78,12 @@ def find_invitation(token: str) -> Invitation | None:
 
 
 @transaction.atomic
-def join_as_new_user(*, invitation: Invitation, email: str, name: str, password: str) -> User:
+def join_as_new_user(*, invitation: Invitation, email: str, name: str, password: str | None) -> User:
+    """No password is for someone whom their organisation signs in."""
     user = User(email=invitation.email or email.strip().lower(), name=name)
     try:
-        validate_password(password, user)
+        if password is not None:
+            validate_password(password, user)
     except ValidationError as error:
         raise ValidationError({"password": error.messages}) from None
     user.set_password(password)
@@ -89,6 +91,14 @@ def join_as_new_user(*, invitation: Invitation, email: str, name: str, password:
     user.save()
     accept_invitation(actor=user, invitation=invitation)
     return user
+
+
+@transaction.atomic
+def hand_over_to_provider(user: User) -> None:
+    """From now on their organisation alone decides whether they may sign in."""
+    user.set_unusable_password()
+    user.save(update_fields=["password"])
+    audit(user, "moved to single sign-on")
 
 
 @transaction.atomic

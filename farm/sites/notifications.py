@@ -20,6 +20,11 @@ def notify(role: Role, site_id: int | None, *, subject: str, body: str) -> None:
     Notification.objects.bulk_create(Notification(recipient=person, subject=subject, body=body) for person in people)
 
 
+def send_at_once(address: str, *, subject: str, body: str) -> bool:
+    """For a mail that holds a secret, which must not wait in the database. Returns whether it went out."""
+    return bool(settings.SENDS_MAIL and send_mail(subject, body, None, [address], fail_silently=True))
+
+
 def send_waiting_mail() -> None:
     """A mail that fails is tried again at the next call. It is marked after sending, since twice beats never."""
     if not settings.SENDS_MAIL:

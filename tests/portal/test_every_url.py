@@ -36,6 +36,7 @@ AUDIENCES = {
     "metrics": set(),
 }
 DESCRIPTIONS = re.compile(r"api/v1/(docs|openapi\.json)?|fhir/metadata|cds-services/?")
+NEED_SETTING_UP = re.compile("sign-in/organisation/|account/(app/remove|codes|confirm/code)/")
 SECRETS = ["CANARY-CODE", "Canary Label", "canarymycin", "1,234", "1971"]
 
 
@@ -96,7 +97,7 @@ def test_each_address_opens_to_its_audience_alone(cast, who):
                 assert events == [], where
                 assert not any(secret in text for secret in SECRETS), where
                 continue
-            assert status in (200, 302, 400, 405, 409) or DESCRIPTIONS.fullmatch(route), where
+            assert status in (200, 302, 400, 405, 409) or (status == 404 and NEED_SETTING_UP.match(route)), where
             if any(secret in text for secret in SECRETS):
                 # A manager's export and import hold the site's own records too.
                 assert route.startswith(("clinic/", "manage/")), where

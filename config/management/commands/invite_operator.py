@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.conf import settings
 from django.core.management import BaseCommand
 from django.urls import reverse
 
@@ -11,4 +12,4 @@ class Command(BaseCommand):
     help = PORTAL_SUMMARIES["invite_operator"]
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.stdout.write(f"Open this path on the portal: {reverse('join', args=[invite_first_operator()])}")
+        self.stdout.write(settings.ADDRESS + reverse("join", args=[invite_first_operator()]))

@@ -21,7 +21,7 @@ class Command(BaseCommand):
         launch(port=options["port"], greet=self.greet)
 
     def greet(self, address: str) -> None:
-        lines = self.welcome(f"https://{settings.ALLOWED_HOSTS[0]}" if settings.PRODUCTION else address)
+        lines = self.welcome(settings.ADDRESS if settings.PRODUCTION else address)
         place = "Put a TLS proxy in front of it." if settings.PRODUCTION else f"Its data are in {settings.DATA_FOLDER}."
         self.stdout.write("\n".join(["", f"Dosefarm is at {address}/", *lines, "", place, "Ctrl-C stops it."]))
         self.stdout.flush()

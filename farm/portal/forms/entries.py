@@ -66,7 +66,7 @@ class EntryForm(Form):
         if self._drug:
             entry.drug = self._drug  # type: ignore[attr-defined]
         # The form shows minutes, so an untouched time keeps its seconds.
-        if self.old and "at" not in self.changed_data:
+        if self.old and entry.at in (None, self.old.at.replace(second=0)):
             entry.at = self.old.at
         entry.at = entry.at or timezone.now()
         return entry

@@ -1,15 +1,18 @@
 """Forms for sites and their people."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 from zoneinfo import available_timezones
 
 from django import forms
+from django.db.models import Q
 from django.http import HttpRequest
 
 from farm.portal.forms.base import Form
 from farm.portal.forms.fields import Choice, Number
-from farm.sites.models import Role
+from farm.sites.models import Role, Site
 
 
 class SiteForm(Form):
@@ -65,3 +68,27 @@ class WindowForm(Form):
     low = Number(label="From", above_zero=True)
     high = Number(label="To", above_zero=True)
     reason = forms.CharField(max_length=300, help_text="Clinicians see this beside the target.")
+
+
+class AuditSearch(Form):
+    who = forms.CharField(required=False, max_length=100)
+    did = forms.CharField(required=False, max_length=60)
+    patient = forms.CharField(label="Patient code or reference", required=False, max_length=40)
+    day = forms.DateField(required=False, widget=forms.DateInput({"type": "date"}))
+    before = forms.IntegerField(required=False, min_value=0, max_value=2**62, widget=forms.HiddenInput)
+
+    def conditions(self, site: Site | None) -> Q:
+        asked, found = self.cleaned_data, Q()
+        if asked["who"]:
+            found &= Q(actor__name__icontains=asked["who"]) | Q(actor__email__icontains=asked["who"])
+        if asked["patient"]:
+            coded = site.patients.filter(code__iexact=asked["patient"]).values("uuid") if site else []
+            found &= Q(patient__in=coded) | (_by_reference(asked["patient"].lower()))
+        simple = {"action__icontains": asked["did"], "at__date": asked["day"], "id__lt": asked["before"]}
+        return found & Q(**{name: value for name, value in simple.items() if value})
+
+
+def _by_reference(start: str) -> Q:
+    if not re.fullmatch("[0-9a-f]{8}", start):
+        return Q()
+    return Q(patient__range=(UUID(start + "0" * 24), UUID(start + "f" * 24)))

@@ -1,21 +1,41 @@
 """Invitations, joining, and leaving."""
 
 from collections.abc import Sequence
+from functools import wraps
 
+from allauth.mfa.utils import is_mfa_enabled
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from farm.portal.access import Request, at_site, for_role, page
+from farm.portal.access import Request, View, at_site, for_role, page
 from farm.portal.forms.base import Form, form_page
 from farm.portal.forms.people import InviteForm, JoinForm
+from farm.portal.sign_in import INVITATION
 from farm.sites import actions
 from farm.sites.models import SITE_ROLES, Invitation, Membership, Role, Site, User
+from farm.sites.notifications import send_at_once
+
+
+@page
+def account(request: Request) -> HttpResponse:
+    return render(request, "account.html", {"has_second_factor": is_mfa_enabled(request.user)})
+
+
+def with_provider(view: View) -> View:
+    @wraps(view)
+    def if_configured(request: Request, **keys: str) -> HttpResponse:
+        if not settings.SOCIALACCOUNT_PROVIDERS:
+            raise Http404
+        return view(request, **keys)
+
+    return if_configured
 
 
 @at_site(Role.MANAGER)
@@ -39,7 +59,10 @@ def _invite(request: Request, site: Site | None, roles: Sequence[Role], back: st
         return request.build_absolute_uri(reverse("join", args=[token]))
 
     if form.is_bound and (link := form.attempt(send)):
-        return render(request, "invited.html", {"link": link, "email": form.cleaned_data["email"], **data})
+        email = form.cleaned_data["email"]
+        body = f"{request.user} invites you to {site or 'Dosefarm'}. This link works once, for 7 days:\n\n{link}"
+        mailed = send_at_once(email, subject="Your invitation to Dosefarm", body=body)
+        return render(request, "invited.html", {"link": link, "email": email, "mailed": mailed, **data})
     return render(request, "form.html", {"form": form, "submit": "Make the invitation", **data})
 
 
@@ -55,14 +78,14 @@ def join(request: Request, token: str) -> HttpResponse:
         return _join_signed_in(request, invitation, title)
     if User.objects.filter(email=invitation.email).exists():
         return redirect_to_login(request.path)
-    form = JoinForm(request, invitation.email)
+    form, request.session[INVITATION] = JoinForm(request, invitation.email), token
 
     def create() -> str:
         details = {name: form.cleaned_data[name] for name in ("email", "name", "password")}
         login(request, actions.join_as_new_user(invitation=invitation, **details))
         return reverse("home")
 
-    return form_page(request, form, create, title=title, submit="Create my account")
+    return form_page(request, form, create, title=title, submit="Create my account", template="join.html")
 
 
 def _join_signed_in(request: Request, invitation: Invitation, title: str) -> HttpResponse:

@@ -1,6 +1,5 @@
 """The way in, a site manager's pages, and the operator's."""
 
-from django.conf import settings
 from django.db.models import Count, Q
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -12,9 +11,9 @@ from farm.drugs import actions as drugs
 from farm.drugs.models import active_drugs
 from farm.portal.access import Request, at_site, for_role, page
 from farm.portal.forms.base import form_page
-from farm.portal.forms.people import AgreementForm, SiteForm, WindowForm
+from farm.portal.forms.people import AgreementForm, AuditSearch, SiteForm, WindowForm
 from farm.portal.navigation import links, sites_of
-from farm.portal.views.paging import paged
+from farm.portal.views.paging import PAGE_SIZE
 from farm.sites import actions
 from farm.sites.models import AuditEvent, Membership, Role, Site
 
@@ -41,7 +40,7 @@ def manage(request: Request) -> HttpResponse:
             )
     members = site.memberships.filter(user__is_service=False).select_related("user").order_by("user__name", "role")
     invitations = actions.open_invitations().filter(site=site)
-    context = {"members": members, "invitations": invitations, "windows": windows, "sends_mail": settings.SENDS_MAIL}
+    context = {"members": members, "invitations": invitations, "windows": windows}
     return render(request, "manage.html", context)
 
 
@@ -97,8 +96,13 @@ def installation_audit(request: Request) -> HttpResponse:
 
 
 def _audit_log(request: Request, site: Site | None) -> HttpResponse:
-    events = AuditEvent.objects.filter(site=site).select_related("actor").order_by("-id")
-    return render(request, "audit.html", {"page": paged(request, events)})
+    """Paged by id, since counting a log of millions would be slow."""
+    form, events = AuditSearch(data=request.GET), AuditEvent.objects.filter(site=site).order_by("-id")
+    found = (
+        list(events.filter(form.conditions(site)).select_related("actor")[: PAGE_SIZE + 1]) if form.is_valid() else []
+    )
+    older = found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None
+    return render(request, "audit.html", {"form": form, "events": found[:PAGE_SIZE], "older": older})
 
 
 @for_role(Role.OPERATOR)
@@ -108,7 +112,6 @@ def operate(request: Request) -> HttpResponse:
         "sites": Site.objects.annotate(people=Count("memberships__user", distinct=True, filter=human)).order_by("name"),
         "members": Membership.objects.filter(appointed).select_related("user", "site").order_by("role", "user__name"),
         "invitations": actions.open_invitations().filter(appointed).select_related("site"),
-        "sends_mail": settings.SENDS_MAIL,
     }
     return render(request, "operate.html", context)
 

@@ -31,6 +31,8 @@ def parameters(cast, chart):
         "indication": "schizophrenia",
         "number": 1,
         "token": token,
+        "uidb36": "1",
+        "key": "spent",
         "invitation": Invitation.objects.get(email="new@example.org").pk,
         "membership": Membership.objects.get(user=cast.manager).pk,
     }

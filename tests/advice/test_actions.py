@@ -1,0 +1,130 @@
+"""Deciding, prescribing, and the note."""
+
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from farm.advice import actions
+from farm.advice.answer import Kind
+from farm.advice.models import Note, Recommendation
+from farm.advice.what_if import regimen_of
+from farm.engine.errors import Refusal
+from farm.records import actions as records
+from farm.records.models import Course, Regimen
+from farm.records.writing import NeedsConfirmation, changed
+from tests.cast import ago
+
+
+@pytest.fixture
+def high(cast):
+    return cast.patient(SMOKER=0).arrives("clozapine", 200, 300).level(820, days=1)
+
+
+def accept(chart):
+    return actions.decide(actor=chart.cast.clinician, recommendation=chart.recommendation(), decision="accepted")
+
+
+def prescribe(chart, note=None):
+    note = Note.objects.get(pk=(note or accept(chart)).pk)
+    actions.prescribe(actor=chart.cast.clinician, note=note, starts_at=max(timezone.now(), note.choice.begins))
+
+
+def test_advice_names_its_version_and_inputs_and_is_stored_once(high):
+    first = high.recommendation()
+    assert high.recommendation() == first
+    assert (first.version.number, first.revision) == (1, high.drug.revision)
+    assert first.inputs["level"] == [high.last_level.pk]
+    assert Recommendation.objects.get().advice == first.advice
+
+
+def test_only_prescribing_changes_the_regimen(high):
+    note = accept(high)
+    assert high.consult().case.daily_mg == 500
+    prescribe(high, note)
+    now = high.consult()
+    assert now.case.daily_mg == note.choice.steps[0].regimen.daily_mg < 500
+    assert now.advice.kind == Kind.WAIT
+    with pytest.raises(Refusal, match="already"):
+        prescribe(high, note)
+
+
+def test_overtaken_advice_can_be_neither_accepted_nor_prescribed(cast, high):
+    seen = high.recommendation()
+    high.takes("fluvoxamine")
+    with pytest.raises(Refusal, match="has changed since"):
+        actions.decide(actor=cast.clinician, recommendation=seen, decision="accepted")
+    note = accept(high)
+    high.level(1500)
+    with pytest.raises(Refusal, match="has changed since"):
+        prescribe(high, note)
+
+
+def test_old_advice_expires(cast, high):
+    note = accept(high)
+    with time_machine.travel(timezone.now() + timedelta(days=3)), pytest.raises(Refusal, match="too old"):
+        prescribe(high, note)
+
+
+def test_advice_is_decided_once_and_by_the_sites_clinicians(cast, high):
+    for stranger in (cast.outsider, cast.manager, cast.curator, cast.operator):
+        with pytest.raises(PermissionDenied):
+            actions.decide(actor=stranger, recommendation=high.recommendation(), decision="accepted")
+    accept(high)
+    with pytest.raises(Refusal, match="already decided"):
+        accept(high)
+
+
+def test_another_dose_needs_a_reason_and_a_tick_where_it_breaks_a_rule(cast, high):
+    decision = {"actor": cast.clinician, "recommendation": high.recommendation(), "decision": "changed"}
+    decision["instead"] = regimen_of(high.consult().case, 700)
+    with pytest.raises(ValidationError, match="Say why"):
+        actions.decide(**decision)
+    with pytest.raises(NeedsConfirmation, match=r"alert level.*may not rise.*faster than") as question:
+        actions.decide(**decision, reason="Relapse")
+    note = actions.decide(**decision, reason="Relapse", confirmed=question.value.token)
+    assert note.choice.chances.alert > 0.3
+    prescribe(high, note)
+    assert high.consult().case.daily_mg == 700
+
+
+def test_a_dose_that_cannot_be_made_names_its_neighbours(high):
+    with pytest.raises(ValidationError, match=r"nearest are 300.*mg and 312.5"):
+        regimen_of(high.consult().case, 310)
+
+
+def test_a_prescribed_titration_goes_on_until_something_stops_it(cast):
+    chart = cast.patient(SMOKER=1).course("clozapine")
+    prescribe(chart)
+    assert len(chart.record.current(Regimen)) == 11
+    with time_machine.travel(timezone.now() + timedelta(days=5)):
+        assert (chart.advice().kind, chart.consult().case.daily_mg) == (Kind.CONTINUE, 75)
+        advice = chart.facts(INFECTION=1).advice()
+        assert advice.kind == Kind.WAIT
+        assert "does not back them" in advice.notices[-1].text
+        prescribe(chart)
+        assert (chart.consult().case.planned, chart.consult().case.daily_mg) == ((), 75)
+
+
+def test_ending_a_course_drops_its_planned_steps(cast):
+    chart = cast.patient(SMOKER=1).course("clozapine")
+    prescribe(chart)
+    records.end(actor=cast.clinician, entry=chart.record.current(Course)[0], until=timezone.now())
+    assert len(chart.record.current(Regimen)) == 1
+
+
+def test_a_note_is_never_rewritten_and_a_correction_flags_it(cast, high):
+    note = accept(high)
+    with pytest.raises(IntegrityError, match="immutable"), transaction.atomic():
+        Note.objects.update(reason="Better")
+    records.end(actor=cast.clinician, entry=high.record.current(Course)[0], until=ago())
+    assert actions.corrections_since(note.recommendation, high.record) == []
+    old = high.last_level
+    records.correct(actor=cast.clinician, old=old, new=changed(old, {"value": 280.0}), why="Transposed")
+    assert actions.corrections_since(note.recommendation, high.record) == [old]
+    actions.add_addendum(actor=cast.clinician, note=note, text="The level was 280.")
+    assert Note.objects.get().choice == note.choice
+    assert note.addenda.get().author == cast.clinician

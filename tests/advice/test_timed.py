@@ -1,0 +1,142 @@
+"""Drugs that are dosed from levels drawn at any time."""
+
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.utils import timezone
+
+from farm.advice import timed
+from farm.advice.answer import Kind
+from farm.records.models import Dose
+from tests.advice.test_actions import accept, prescribe
+from tests.advice.test_recommend import said
+from tests.cast import ago
+
+
+def born(years=0, days=0):
+    return (timezone.now() - timedelta(days=365.25 * years + days)).date()
+
+
+@pytest.fixture
+def adult(cast):
+    return cast.patient(born=born(55)).facts(days=2.5, WT=80, SCR=85)
+
+
+@pytest.fixture
+def on_vancomycin(adult):
+    return adult.course("vancomycin", hours=46).infusions(1000, 12, 2, hours=46)
+
+
+def test_vancomycin_starts_with_a_load_that_is_infused_slowly(adult):
+    choice = adult.course("vancomycin").advice().choice
+    regimen = choice.steps[0].regimen
+    assert 1500 <= choice.load.amount_mg <= 30 * 80
+    assert choice.load.amount_mg / choice.load.infusion_h <= 600
+    assert regimen.amounts_mg[0] / regimen.infusion_h <= 600
+    assert choice.steps[0].start - choice.load.at == timedelta(hours=regimen.cycle_h)
+    clearance = 2.99 * (1 + 0.0154 * ((140 - 55) * 80 / (72 * 85 / 88.4) - 66))
+    assert choice.chances.median == pytest.approx(regimen.daily_mg / clearance, rel=0.04)
+    assert 400 < choice.chances.median < 600
+
+
+def test_a_prescribed_load_is_not_advised_twice_or_counted_twice(adult):
+    prescribe(adult.course("vancomycin"))
+    assert (adult.advice().kind, adult.advice().choice.load) == (Kind.CONTINUE, None)
+    (ordered,) = adult.record.current(Dose)
+    with time_machine.travel(ordered.at + timedelta(hours=5)):
+        assert [each.status for each in adult.consult().case.intakes] == ["assumed"]
+        adult.facts(SCR=85).dose("given", hours=4.5, amount_mg=ordered.amount_mg, infusion_h=ordered.infusion_h)
+        assert [(each.status, each.extra) for each in adult.consult().case.intakes] == [("given", True)]
+        assert adult.advice().choice.load is None
+
+
+def test_a_level_on_target_keeps_the_regimen(on_vancomycin):
+    advice = on_vancomycin.level(12.5, hours=10.2).advice()
+    assert advice.kind == Kind.STAY
+    assert "A level at" in advice.next_level
+
+
+def test_failing_kidneys_lower_the_dose_and_hold_it_first(on_vancomycin):
+    chart = on_vancomycin.facts(days=1, SCR=150).facts(SCR=230).level(27, hours=10.2, adherence="confirmed")
+    advice = chart.advice()
+    assert "creatinine is rising" in said(advice)
+    assert advice.choice.hold
+    assert advice.choice.steps[0].regimen.daily_mg <= 1000
+    assert 380 < advice.choice.chances.median < 600
+    prescribe(chart)
+    due = [each.seconds for each in chart.consult().case.coming]
+    assert due[0] == advice.choice.steps[0].start.timestamp()
+    assert chart.advice().kind == Kind.CONTINUE
+
+
+def test_a_rising_creatinine_bars_an_increase(adult):
+    chart = adult.course("vancomycin", hours=46).infusions(500, 12, 1, hours=46)
+    assert (
+        chart.level(6, hours=10.2, adherence="confirmed").advice().choice.final(chart.consult().case).daily_mg == 1500
+    )
+    chart.facts(days=1, SCR=85).facts(SCR=115)
+    assert chart.consult().regimen.daily_mg <= 1000
+
+
+@pytest.mark.parametrize("value", [0.9, 95])
+def test_one_wild_sample_gives_no_dangerous_dose(on_vancomycin, value):
+    advice = on_vancomycin.level(12, hours=22.2).level(value, hours=10.2, adherence="confirmed").advice()
+    assert advice.kind == Kind.WITHHELD
+    assert "repeat" in said(advice).lower() or "toxic" in said(advice)
+
+
+def test_a_peak_is_not_judged_as_a_trough(on_vancomycin):
+    case = on_vancomycin.level(28, hours=7).level(21, hours=10.2).consult().case
+    assert [(level.value, level.is_alert) for level in case.levels] == [(21, True), (28, False)]
+
+
+def test_a_missed_dose_lowers_what_was_expected(on_vancomycin):
+    def expected():
+        return on_vancomycin.consult().posterior.readings[0].expected
+
+    before = on_vancomycin.level(9, hours=10.2) and expected()
+    on_vancomycin.dose("missed", hours=22)
+    assert expected() < 0.6 * before
+
+
+def test_advice_expires_once_the_old_regimen_has_given_another_dose(on_vancomycin):
+    note = accept(on_vancomycin.facts(SCR=230))
+    assert note.choice.expires < timezone.now() + timedelta(hours=2.6)
+
+
+def test_gentamicin_meets_peak_and_trough_together(cast):
+    good = cast.patient("A", born=born(40), WT=70, SCR=80).course("gentamicin").consult()
+    poor = cast.patient("B", born=born(80), WT=70, SCR=130).course("gentamicin").consult()
+    assert good.regimen.cycle_h < poor.regimen.cycle_h
+    assert good.regimen.amounts_mg[0] <= 7 * 70
+    assert 16 < good.advice.choice.chances.median < 24
+    assert len(timed.alternatives(good.case, good.posterior, good.regimen)) > 1
+
+
+def test_tacrolimus_keeps_to_its_capsules_and_an_azole_bars_an_increase(cast):
+    chart = cast.patient().course("tacrolimus", days=15).facts(WT=70, TRANSPLANT_DAYS=20, HIGH_PREDNISONE=0)
+    chart.regimen(1, 1, days=15)
+    chart.daily_mg = None
+    trough = (timezone.now().hour + timezone.now().minute / 60 - 7.5) % 12
+    advice = (
+        chart.level(2.5, hours=trough + 48, adherence="confirmed")
+        .level(2.4, hours=trough, adherence="confirmed")
+        .advice()
+    )
+    assert advice.choice.steps[0].regimen.amounts_mg == (1.5, 1.5)
+    assert chart.consult().case.values["TRANSPLANT_DAYS"] == pytest.approx(20, abs=0.01)
+    assert chart.takes("voriconazole").consult().regimen.daily_mg == 2
+
+
+def test_a_newborn_is_loaded_once(cast):
+    chart = cast.patient(born=born(days=2)).course("phenobarbital", hours=3).facts(WT=2.7, BIRTH_WT=2.6)
+    assert 15 * 2.7 <= chart.advice().choice.load.amount_mg <= 20 * 2.7
+    choice = chart.dose("given", hours=2, amount_mg=54, infusion_h=0.5, extra=True).advice().choice
+    assert choice.load is None
+    assert choice.steps[0].start >= ago(hours=2) + timedelta(hours=12, seconds=-5)
+
+
+@pytest.mark.parametrize("facts", [{"DIALYSIS": 1}, {"WT": 170}])
+def test_vancomycin_is_withheld_beyond_its_model(on_vancomycin, facts):
+    assert on_vancomycin.facts(**facts).advice().kind == Kind.WITHHELD

@@ -1,0 +1,87 @@
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from farm.engine.errors import Refusal
+from farm.sites import actions
+from farm.sites.models import AuditEvent, Invitation, Membership, Role, User
+from tests.cast import PASSWORD
+
+MAY_INVITE = {
+    "manager": {Role.CLINICIAN, Role.MANAGER},
+    "operator": {Role.MANAGER, Role.CURATOR, Role.OPERATOR},
+    "clinician": set(),
+    "curator": set(),
+    "outsider": set(),
+}
+
+
+def invite(cast, email="new@example.org", role=Role.CLINICIAN, actor=None):
+    site = cast.site if role in (Role.CLINICIAN, Role.MANAGER) else None
+    return actions.invite(actor=actor or cast.manager, email=email, role=role, site=site)
+
+
+def join(token, password=PASSWORD):
+    return actions.join_as_new_user(invitation=actions.find_invitation(token), email="", name="New", password=password)
+
+
+@pytest.mark.parametrize("who", MAY_INVITE)
+def test_who_may_invite_whom(cast, who):
+    def allowed(role):
+        try:
+            return bool(invite(cast, role=role, actor=getattr(cast, who)))
+        except PermissionDenied:
+            return False
+
+    assert set(filter(allowed, Role)) == MAY_INVITE[who]
+
+
+def test_an_invitation_works_once_and_is_stored_hashed(cast):
+    token = invite(cast, "New@Example.org")
+    assert token not in str(list(Invitation.objects.values()))
+    with pytest.raises(ValidationError, match="password"):
+        join(token, "short")
+    user = join(token)
+    assert user.email == "new@example.org"
+    assert user.has_role(Role.CLINICIAN, cast.site.pk)
+    assert actions.find_invitation(token) is None
+
+
+def test_an_invitation_expires(cast):
+    token = invite(cast)
+    with time_machine.travel(timezone.now() + timedelta(days=8)):
+        assert actions.find_invitation(token) is None
+
+
+def test_a_person_may_work_at_several_sites_but_only_by_their_own_invitation(cast):
+    invitation = actions.find_invitation(invite(cast, cast.outsider.email))
+    with pytest.raises(Refusal, match="another address"):
+        actions.accept_invitation(actor=cast.curator, invitation=invitation)
+    with pytest.raises(ValidationError, match="already exists"):
+        actions.join_as_new_user(invitation=invitation, email="", name="Thief", password=PASSWORD)
+    actions.accept_invitation(actor=cast.outsider, invitation=invitation)
+    assert {held.site for held in User.objects.get(pk=cast.outsider.pk).held} == {cast.site, cast.other_site}
+
+
+def test_an_operator_cannot_appoint_themselves_to_a_site(cast):
+    with pytest.raises(ValidationError, match="themselves"):
+        invite(cast, cast.operator.email, Role.MANAGER, cast.operator)
+
+
+def test_the_last_manager_stays_and_a_removed_ones_links_die(cast):
+    first = Membership.objects.get(user=cast.manager)
+    with pytest.raises(Refusal, match="only site manager"):
+        actions.remove_member(actor=cast.operator, membership=first)
+    second, spare = join(invite(cast, role=Role.MANAGER)), invite(cast, "back-door@example.org")
+    actions.remove_member(actor=second, membership=first)
+    assert actions.find_invitation(spare) is None
+
+
+def test_the_audit_log_cannot_be_changed(cast):
+    invite(cast)
+    with pytest.raises(IntegrityError, match="immutable"), transaction.atomic():
+        AuditEvent.objects.update(actor=cast.curator)
