@@ -2,20 +2,23 @@
 
 from datetime import datetime
 
+from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.db.models import F, Q
 from django.utils import timezone
 
-from farm.drugs.actions import lock, lock_as_seen
+from farm.advice.models import Recommendation
+from farm.drugs.actions import lock, lock_as_seen, save_drug
 from farm.drugs.models import Drug, active_drugs, all_drugs
 from farm.engine.errors import Refusal
 from farm.engine.families import family_of
 from farm.jobs.models import Job
 from farm.jobs.running import enqueue
 from farm.pool import versions
-from farm.pool.models import Version, live_version
+from farm.pool.models import Verdict, Version, live_version, pin_of
 from farm.sites.access import audit, require
-from farm.sites.models import Role, User
+from farm.sites.models import SITE_ROLES, Role, User
+from farm.sites.notifications import notify
 from farm.tables.units import factor
 
 REFIT = "refit"
@@ -35,10 +38,7 @@ def activate(*, actor: User, drug: Drug, seen: str) -> None:
 
 
 def has_prior(drug: Drug) -> bool:
-    """Whether the model, as written, can dose. Mere starting values for a fit are no prior."""
-    model = drug.revision.model
-    stated = all(fixed.hold or fixed.prior_sd for fixed in model.fixed.values()) or model.method == "none"
-    return stated and family_of(model).can_dose(model)
+    return versions.states_a_prior(drug.revision.model)
 
 
 @transaction.atomic
@@ -51,14 +51,80 @@ def publish_prior(*, actor: User, drug: Drug, reason: str) -> None:
 
 
 @transaction.atomic
-def publish(*, actor: User, version: Version, instead_of: int | None, reason: str) -> None:
-    """`instead_of` is the number of the version that the curator saw as live."""
-    require(actor, Role.CURATOR)
-    lock(version.drug)
-    live = live_version(version.drug)
-    if (live.number if live else None) != instead_of:
+def publish(*, actor: User, version: Version, instead_of: int | None, reason: str, overrule: bool = False) -> None:
+    """`instead_of` is the number of the version that the curator saw as live. An older one than that is a rollback.
+
+    `overrule` says that the curator has seen that the version was rejected or withdrawn.
+    """
+    live = _as_seen(actor, version.drug, instead_of, reason)
+    if version == live:
+        raise Refusal(f"Version {version.number} is live already.")
+    if (verdict := version.verdicts.filter(lifted_at=None).first()) and not overrule:
+        raise Refusal(f"Meanwhile {verdict.actor} has {verdict.kind} this version. Read why, and decide again.")
+    going_back = live is not None and version.number < live.number and version.publications.exists()
+    if going_back:
+        _withdraw_later(actor, version, reason)
+    elif version.proposed:
+        _adopt_model(actor, version)
+    versions.make_live(version, actor=actor, reason=reason, pinned=going_back)
+
+
+def _withdraw_later(actor: User, version: Version, reason: str) -> None:
+    """Every later version that has been live, since each may have had the fault."""
+    later = version.drug.versions.filter(number__gt=version.number).exclude(publications=None).only("drug")
+    withdrawn = [each for each in later if each.verdict is None]
+    for each in withdrawn:
+        Verdict.objects.create(version=each, kind=Verdict.Kind.WITHDRAWN, actor=actor, reason=reason)
+        audit(actor, "withdrew version", each)
+    advised = Recommendation.objects.filter(version__in=withdrawn).values_list("patient__site", flat=True)
+    body = f"{reason}\n\nYour site's page of the pool lists the advice that came from it. Please look at each again."
+    for site_id in advised.distinct():
+        for role in SITE_ROLES:
+            notify(role, site_id, subject=f"A {version.drug} model was withdrawn", body=body)
+
+
+def _adopt_model(actor: User, version: Version) -> None:
+    drug = all_drugs().get(pk=version.drug_id)
+    keys, model_toml = drug.definition.model_dump(mode="json"), version.revision.model_toml
+    if drug.revision.model != version.revision.model:
+        save_drug(actor=actor, drug=drug, seen=str(drug.revision_id), keys=keys, model_toml=model_toml)
+
+
+@transaction.atomic
+def reject(*, actor: User, version: Version, reason: str) -> None:
+    _decider(actor, version.drug, reason)
+    if version.publications.exists() or version.verdicts.exists():
+        raise Refusal("Meanwhile someone has decided on this version. Look at it again.")
+    Verdict.objects.create(version=version, kind=Verdict.Kind.REJECTED, actor=actor, reason=reason)
+    audit(actor, "rejected version", version)
+
+
+@transaction.atomic
+def set_pin(*, actor: User, drug: Drug, seen: int | None, pinned: bool, reason: str) -> None:
+    """`seen` is the number of the version that the curator saw as live. Pinning it approves it too."""
+    live = _as_seen(actor, drug, seen, reason)
+    if live is None or bool(pin_of(drug)) == pinned:
+        raise Refusal("It is pinned already." if live and pinned else "There is no such version to pin or unpin.")
+    versions.make_live(live, actor=actor, reason=reason, pinned=pinned)
+
+
+def _as_seen(actor: User, drug: Drug, seen: int | None, reason: str) -> Version | None:
+    _decider(actor, drug, reason)
+    live = live_version(drug)
+    if (live.number if live else None) != seen:
         raise Refusal(f"Meanwhile {live} has gone live. Compare with that one, and decide again.")
-    versions.make_live(version, actor=actor, reason=reason)
+    return live
+
+
+def _decider(actor: User, drug: Drug, reason: str) -> None:
+    require(actor, Role.CURATOR)
+    check_reason(reason)
+    lock(drug)
+
+
+def check_reason(reason: str) -> None:
+    if not 0 < len(reason.strip()) <= len(reason) <= 300:
+        raise ValidationError({"reason": "Say why, in 300 characters at most."})
 
 
 @transaction.atomic

@@ -1,86 +1,119 @@
-"""The refit job: read the pool, fit outside any transaction, store a version, and publish it if it may go alone."""
+"""The refit job: read the pool, screen, fit outside any transaction, check, store, and publish if it may go alone."""
 
-import numpy as np
+from collections.abc import Iterator
+
 from django.db import transaction
 
-from farm.curation.dose_shift import MAX_DOSE_SHIFT, dose_shift
+from farm.curation import scoreboard
+from farm.curation.activity import Activity
+from farm.curation.candidates import TOO_FEW, Candidate, Incumbents
+from farm.curation.screening import Findings, examine, keep_standings
 from farm.drugs.actions import lock
-from farm.drugs.models import Drug, all_drugs
-from farm.engine import families
-from farm.engine.errors import DataError, Refusal
+from farm.drugs.models import Drug, Revision, all_drugs
+from farm.engine.errors import Refusal
+from farm.engine.interface import Progress
 from farm.engine.model_file import write_model
-from farm.engine.results import Fit
-from farm.jobs.models import State
+from farm.jobs.models import Job, State
 from farm.jobs.running import Run
 from farm.pool import versions
-from farm.pool.models import Version, live_version
+from farm.pool.disclosure import FEWEST_PATIENTS
+from farm.pool.models import RuleSet, Version, pin_of, rule_set_of, waiting_versions
 from farm.pool.snapshots import Pool, read_pool
 from farm.sites.models import Role
 from farm.sites.notifications import notify
 
-# Fewer would tell little, and their parameters would point at single patients.
-MIN_PATIENTS = 10
+OVERTAKEN = "A curator changed the drug, its rules or its live version while this was being fitted."
 
 
 def refit(run: Run) -> None:
     drug = all_drugs().get(pk=run.job.subject)
+    try:
+        _refit(run, drug)
+    except Refusal as refusal:
+        earlier = Job.objects.filter(task=run.job.task, subject=drug.pk, pk__lt=run.job.pk).order_by("id").last()
+        if not (earlier and earlier.state == State.FAILED):
+            notify(Role.CURATOR, None, subject=f"The {drug} refit failed", body=f"{refusal} The live model stays.")
+        raise
+
+
+def _refit(run: Run, drug: Drug) -> None:
     run.progress(0.05, "Reading the pool")
-    pool = read_pool(drug)
-    last = drug.versions.exclude(snapshot=None).select_related("snapshot", "revision").order_by("-number").first()
-    same_model = last is not None and last.revision.model == drug.revision.model
-    if len(pool.data.ids) < MIN_PATIENTS:
-        return run.finish(State.SKIPPED, f"Fewer than {MIN_PATIENTS} pooled patients have a usable level.")
-    if last and last.snapshot and same_model and last.snapshot.data_hash == pool.data_hash:
+    incumbents, rule_set = Incumbents.of(drug), rule_set_of(drug)
+    pool = read_pool(drug, rules=rule_set.rules if rule_set else [], beside=incumbents.models)
+    run.progress(0.3, "Screening the sites")
+    findings, activity = examine(pool), Activity(pool)
+    keep_standings(pool, findings, activity.by_site())
+    if len(pool.data.ids) < FEWEST_PATIENTS:
+        return run.finish(State.SKIPPED, TOO_FEW)
+    suspects, last = findings.to_leave_out(drug), _last_fit(drug)
+    if last and _is_repeat(last, pool, rule_set, {each.site for each in suspects}):
         return run.finish(State.SKIPPED, f"The data and the model have not changed since {last}.")
-    fit = _fitted(run, drug, pool, start=last if same_model else None)
-    run.progress(0.9, "Checking the fit")
-    live, snapshot = live_version(drug), pool.snapshot()
-    version = Version(drug=drug, revision=drug.revision, model_toml=write_model(fit.model), snapshot=snapshot)
-    version.patients, version.levels, version.report = fit.patients, fit.observations, versions.report_of(fit, pool)
-    version.held_because = _reason_to_hold(version, live, pool)
+    candidate = Candidate.of(pool, suspects, incumbents, last.model if last else None, fitting(run))
+    run.progress(0.7, "Checking the fit")
+    version = version_of(candidate, findings, drug.revision, rule_set)
+    run.progress(0.9, "Scoring the forecasts")
+    score, drifts = scoreboard.score_period(candidate), scoreboard.drifts(candidate)
+    version.start, version.report["activity"] = last, activity.of_pool(candidate.left_out)
     with transaction.atomic():
-        if lock(drug).revision_id != drug.revision_id or live_version(drug) != live:
-            version.held_because = "A curator changed the drug, or its live version, while this was being fitted."
-        snapshot.save()
-        versions.store(version, actor=run.job.requested_by)
-        if version.held_because:
-            run.finish(State.DONE, f"Version {version.number} waits for a curator. {version.held_because}")
-            notify(Role.CURATOR, None, subject=f"A {drug} model waits for you", body=version.held_because)
-        else:
-            run.finish(State.DONE, f"Version {version.number} went live.")
-            versions.make_live(version, actor=None, reason="It converged, and stays near the last approved version.")
+        now = lock(drug).revision_id, rule_set_of(drug), Incumbents.of(drug), findings.to_leave_out(drug)
+        overtaken = now != (drug.revision_id, rule_set, incumbents, suspects)
+        version.held_because = OVERTAKEN if overtaken else " ".join(_reasons_to_hold(drug, candidate))
+        conclude(run, version)
+        scoreboard.keep(version, score, drifts)
     return None
 
 
-def _fitted(run: Run, drug: Drug, pool: Pool, start: Version | None) -> Fit:
-    def progress(share: float, stage: str) -> None:
-        run.progress(0.2 + 0.7 * share, stage)
-
-    try:
-        fit = families.fit(drug.revision.model, pool.data, progress=progress, start=start.model if start else None)
-    except DataError as error:
-        # The error's own words may quote a record, and the curator sees none.
-        place = f"the column {error.column}" if error.column else "some column"
-        raise Refusal(f"The model cannot be evaluated on {place} of a pooled record. Check its expressions.") from None
-    if not fit.converged:
-        raise Refusal(" ".join(["The fit did not converge.", *fit.notes]))
-    return fit
+def fitting(run: Run) -> Progress:
+    return lambda share, stage: run.progress(0.4 + 0.3 * share, stage)
 
 
-def _reason_to_hold(candidate: Version, live: Version | None, pool: Pool) -> str:
-    drug, approved = candidate.drug, live_version(candidate.drug, approved=True)
-    if not families.family_of(candidate.model).can_dose(candidate.model):
-        return "It cannot dose anyone: the data do not yet show how the level follows the dose."
-    if live is None or approved is None:
-        return "A drug's first live model is the curator's decision."
-    if live.revision.model != drug.revision.model:
-        return "It is the first fit of a changed model."
-    if drug.publications.filter(version__number__gt=live.number).exists():
-        return f"A curator went back to {live}."
-    shift = dose_shift(approved.model, candidate.model, pool)
-    if not np.less_equal(shift, MAX_DOSE_SHIFT):
-        return (
-            f"It moves the level expected from a dose by up to {shift:.0%} from {approved}, "
-            f"the last that a person approved. The limit is {MAX_DOSE_SHIFT:.0%}."
-        )
-    return ""
+def version_of(candidate: Candidate, findings: Findings, revision: Revision, rule_set: RuleSet | None) -> Version:
+    """Not yet stored."""
+    fit, pool, report = candidate.fit, candidate.pool, candidate.report()
+    report["notes"] += findings.notes
+    version = Version(drug=pool.history.drug, revision=revision, rule_set=rule_set, snapshot=pool.snapshot())
+    version.model_toml, version.report = write_model(fit.model), report
+    version.patients, version.levels = fit.patients, fit.observations
+    return version
+
+
+def conclude(run: Run, version: Version) -> None:
+    """In a transaction that has locked the drug. A curator who has one version to look at is not told of the next."""
+    drug, told = (
+        version.drug,
+        not version.proposed and any(not each.proposed for each in waiting_versions(version.drug)),
+    )
+    assert version.snapshot is not None
+    version.snapshot.save()
+    versions.store(version, actor=run.job.requested_by)
+    if not version.held_because:
+        run.finish(State.DONE, f"Version {version.number} went live.")
+        return versions.make_live(version, actor=None, reason="It passed every check.")
+    run.finish(State.DONE, f"Version {version.number} waits for a curator. {version.held_because}")
+    if not told:
+        notify(Role.CURATOR, None, subject=f"A {drug} model waits for you", body=version.held_because)
+    return None
+
+
+def _last_fit(drug: Drug) -> Version | None:
+    """The newest, if it is of the model that the drug has now."""
+    fits = drug.versions.exclude(snapshot=None).exclude(proposed=True, publications=None)
+    last = fits.select_related("snapshot", "revision").defer("snapshot__row_ids").order_by("-number").first()
+    return last if last and last.revision.model == drug.revision.model else None
+
+
+def _is_repeat(last: Version, pool: Pool, rule_set: RuleSet | None, left_out: set[str]) -> bool:
+    assert last.snapshot is not None
+    same_data = last.snapshot.data_hash == pool.data_hash and set(last.report["suspect_sites"]) == left_out
+    return same_data and last.rule_set == rule_set and last.held_because != OVERTAKEN
+
+
+def _reasons_to_hold(drug: Drug, candidate: Candidate) -> Iterator[str]:
+    live = candidate.incumbents.live
+    if live is None or candidate.incumbents.approved is None:
+        yield "A drug's first live model is the curator's decision."
+    elif live.revision.model != drug.revision.model:
+        yield "It is the first fit of a changed model."
+    if pin_of(drug):
+        yield f"A curator has pinned {live}."
+    yield from (check.text for check in candidate.checks if check.passed is False)

@@ -1,7 +1,7 @@
 from functools import cached_property
 
 from django.db import models
-from django.db.models import Max, Q
+from django.db.models import Q
 from django.utils import timezone
 
 from farm.drugs.models import Drug, Revision
@@ -210,8 +210,7 @@ def rule_set_of(drug: Drug) -> RuleSet | None:
 
 
 def waiting_versions(drug: Drug) -> list[Version]:
-    """Those that a curator has yet to decide on: the newest refit, and any proposal newer than the last decision."""
-    decided = drug.publications.exclude(actor=None).aggregate(last=Max("version__number"))["last"] or 0
-    newer = drug.versions.filter(number__gt=decided).defer("report").order_by("-number")
-    newest = newer.filter(proposed=False).values("pk")[:1]
-    return list(newer.filter(Q(proposed=True) | Q(pk__in=newest), publications=None, verdicts=None))
+    """Those that a curator has yet to decide on: each proposal, and the newest refit if nothing newer was published."""
+    newest = drug.versions.filter(Q(proposed=False) | Q(publications__isnull=False)).order_by("-number").values("pk")
+    undecided = drug.versions.filter(Q(proposed=True) | Q(pk__in=newest[:1]), publications=None, verdicts=None)
+    return list(undecided.defer("report", "model_toml").order_by("-number"))

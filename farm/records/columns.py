@@ -28,7 +28,7 @@ def mapped(values: NDArray[Any], function: Callable[[Any], Any], dtype: type = f
     """The function of each value, called once for each distinct one."""
     listed = values.tolist()
     results = {value: function(value) for value in set(listed)}
-    return np.array(list(map(results.__getitem__, listed)), dtype=dtype)
+    return np.fromiter(map(results.__getitem__, listed), dtype=dtype, count=len(listed))
 
 
 def taken(rows: Rows, which: NDArray[Any]) -> Rows:

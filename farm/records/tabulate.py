@@ -12,7 +12,7 @@ from farm.records.covariates import DAY, Covariates, entered_columns
 from farm.records.doses import Intake, intakes
 from farm.records.history import History, Rows
 from farm.records.models import Level
-from farm.records.timelines import Steps
+from farm.records.timelines import Steps, keyed
 from farm.records.usability import OF_THE_LEVEL, Levels, Use, own_courses
 
 LEVEL, DOSE, CHANGE = 0, 1, 2
@@ -27,25 +27,30 @@ def tabulate(
     *,
     visit_at: float | None = None,
     without: Collection[int] = (),
+    also: frozenset[str] = frozenset(),
 ) -> Dataset:
-    """With `visit_at`, the history is one patient's, and a last row stands for the visit to dose for."""
+    """With `visit_at`, the history is one patient's, and a last row stands for the visit to dose for.
+
+    `also` names columns besides the model's. Among them, DAY is the calendar day in UTC, counted from 1970.
+    """
     used = (levels.use == Use.USED) & ~np.isin(levels.ids, list(without))
-    parts = [_level_rows(history, levels, used)]
+    parts, wanted = [_level_rows(history, levels, used)], (model.columns | also) - OF_THE_LEVEL - {"DAY"}
     if visit_at is not None:
         parts.append(_visit_row(history, visit_at))
     if family_of(model).layout == "events":
-        parts += _event_rows(history, model, covariates, parts)
+        parts += _event_rows(history, model, wanted, covariates, parts)
     names = {name for part in parts for name in part}
     rows = {name: np.concatenate([_filled(part, name) for part in parts]) for name in names}
-    order = np.lexsort((rows.pop("rank"), rows["seconds"], rows["patient"]))
+    order = np.lexsort((rows.pop("rank"), keyed(rows["patient"].astype(np.int64), rows["seconds"])))
     patient, seconds, lines = (rows.pop(name)[order] for name in ("patient", "seconds", "line"))
     patient = patient.astype(np.int64)
     columns = {name: values[order] for name, values in rows.items()}
-    columns |= covariates.at(model.columns - OF_THE_LEVEL, patient, seconds)
+    columns |= covariates.at(wanted, patient, seconds) | ({"DAY": seconds // DAY} if "DAY" in also else {})
     courses = own_courses(history)
     columns["FRESH"] = np.nan_to_num(Steps(courses["patient_id"], courses["at"], courses["fresh"]).first(patient))
-    columns["TIME"] = (seconds - Steps(patient, seconds, seconds).first(patient)) / 3600
-    ids, codes = np.unique(patient, return_inverse=True)
+    begins = np.diff(patient, prepend=-1) != 0
+    ids, codes = patient[begins], np.cumsum(begins) - 1
+    columns["TIME"] = (seconds - seconds[begins][codes]) / 3600
     sites, site_codes = np.unique(history.site_of(ids), return_inverse=True)
     return Dataset(_texts(ids), codes, columns, lines.astype(np.int64), _texts(sites), site_codes[codes])
 
@@ -72,7 +77,9 @@ def _visit_row(history: History, seconds: float) -> Rows:
     return {name: np.array([value], dtype=float) for name, value in row.items()}
 
 
-def _event_rows(history: History, model: Model, covariates: Covariates, observed: list[Rows]) -> list[Rows]:
+def _event_rows(
+    history: History, model: Model, wanted: frozenset[str], covariates: Covariates, observed: list[Rows]
+) -> list[Rows]:
     """The doses, and the changes of covariates, up to each patient's last row. Marks the charted levels in place."""
     patient, seconds = (np.concatenate([part[name] for part in observed]) for name in ("patient", "seconds"))
     order = np.argsort(seconds)
@@ -86,7 +93,7 @@ def _event_rows(history: History, model: Model, covariates: Covariates, observed
     levels["CONFIRMED"] |= ~(last_assumed.at(levels["patient"], levels["seconds"] - 1) > recently)
     first = Steps(doses["patient"], doses["seconds"], doses["seconds"])
     changes = []
-    for name in sorted(entered_columns(model.columns - OF_THE_LEVEL)):
+    for name in sorted(entered_columns(wanted)):
         steps = covariates.changes(name)
         who, when = steps.patient[:-1], steps.seconds[:-1] + covariates.settles(name)
         within = (when > first.first(who)) & (when < [until.get(each, -np.inf) for each in who.tolist()])
@@ -125,7 +132,7 @@ def _dose_rows(history: History, model: Model, taken: list[tuple[int, Intake]]) 
 def _filled(part: Rows, name: str) -> Floats:
     """The part's column, or what an empty cell means in it."""
     if name in part:
-        return part[name].astype(float)
+        return part[name].astype(float, copy=False)
     return np.full(len(part["patient"]), np.nan if name in ("DV", "DOSE", "TAD") else 0.0)
 
 

@@ -34,11 +34,14 @@ class Steps:
         return np.where(self.patient[found] == patient, found, -1)
 
     def at(self, patient: Integers, seconds: Floats) -> Floats:
-        return self.values[self.index(patient, seconds)]
+        return self.values[self.index(patient, seconds)] if len(self._keys) else np.full(len(patient), np.nan)
 
     def first(self, patient: Integers) -> Floats:
-        found = np.searchsorted(self._keys, keyed(patient, ALWAYS))
-        return np.where(self.patient[found] == patient, self.values[found], np.nan)
+        """Looked up once for each run of one patient's rows."""
+        starts = np.flatnonzero(np.diff(patient, prepend=-1))
+        found = np.searchsorted(self._keys, keyed(patient[starts], ALWAYS))
+        values = np.where(self.patient[found] == patient[starts], self.values[found], np.nan)
+        return np.repeat(values, np.diff(starts, append=len(patient)))
 
     def changes(self, *, before_first: float | None) -> "Steps":
         """The steps that alter the value. A first one does if it differs from `before_first`, where that is given."""
@@ -49,7 +52,7 @@ class Steps:
         return Steps(self.patient[:-1][alters], self.seconds[:-1][alters], values[alters])
 
     def since(self, patient: Integers, seconds: Floats) -> Floats:
-        return self.seconds[self.index(patient, seconds)]
+        return self.seconds[self.index(patient, seconds)] if len(self._keys) else np.full(len(patient), np.nan)
 
 
 class Spans:
@@ -61,6 +64,8 @@ class Spans:
 
     def touch(self, patient: Integers, start: Floats, end: Floats) -> Flags:
         """Whether one has begun by `end` and is not over by `start`. Other patients' rows cancel in the difference."""
+        if not len(self._starts):
+            return np.zeros(len(patient), dtype=bool)
         begun = np.searchsorted(self._starts, keyed(patient, end), side="right")
         return begun > np.searchsorted(self._ends, keyed(patient, start), side="right")
 
