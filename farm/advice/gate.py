@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from math import isnan
+from math import inf, isnan
 
 from farm.advice.answer import Notice
 from farm.advice.case import Case
@@ -29,6 +29,10 @@ def reasons_to_withhold(case: Case) -> Iterator[Notice]:
     if missing := missing_columns(case):
         names = listed(sorted({OF_THE_PATIENT.get(column) or case.definition.label(column) for column in missing}))
         yield Notice(tone="warning", text=f"The dose depends on what is not recorded: {names}.", action="Record it.")
+    elif not (0 < case.ceiling_mg < inf and case.step_mg >= 0):
+        yield Notice(
+            tone="warning", text="The drug's limits give no number for this patient.", action="Tell a curator."
+        )
     for column in stale_columns(case):
         text = f"The last {case.definition.label(column)} is from {day(case.measured[column][-1][0])}: too old."
         yield Notice(tone="warning", text=text, action="Record a current one.")

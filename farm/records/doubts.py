@@ -40,6 +40,10 @@ def doubtful(entry: Entry, record: Record) -> Findings:
 def _covariate(covariate: Covariate, record: Record) -> Findings:
     kind = record.covariate_kinds[covariate.column]
     if kind.plausible is None:
+        later = [row for row in _others(record, covariate) if row.column == covariate.column and row.at > covariate.at]
+        if later and later[-1].value != covariate.value:
+            on = later[-1].at.astimezone(record.patient.site.zone)
+            yield "value", f"An entry dated {on.day} {on:%b %Y, %H:%M} says otherwise, and as the later it will stand."
         return
     value, shown = covariate.value * kind.factor(covariate.unit), f"{covariate.value:g} {covariate.unit}".strip()
     earlier = [row for row in _others(record, covariate) if row.column == covariate.column and row.at <= covariate.at]

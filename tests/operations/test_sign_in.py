@@ -49,8 +49,7 @@ def test_production_opens_nothing_without_a_second_factor(transactional_db, cast
     assert lands_on(earlier) == "/sign-in/"
 
     again = by_password(cast.clinician)
-    assert lands_on(again) == "/sign-in/"
-    again = by_password(cast.clinician)
+    assert lands_on(again) == "/sign-in/code/"
     again.post("/sign-in/code/", {"code": "000000"})
     assert "_auth_user_id" not in again.session
     again.post("/sign-in/code/", {"code": code_for(secret, ahead=30)})

@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from farm.drugs.library import library_names
 from farm.drugs.models import all_drugs
-from farm.records.models import Covariate, Level, Regimen
+from farm.records.models import Comedication, Covariate, Level, Regimen
 from farm.sites.models import Membership
 from tests.cast import PASSWORD, ago, signed_in
 
@@ -85,6 +85,29 @@ def test_times_are_on_the_sites_clock(cast, client, chart):
     add_level(client, chart, at=f"{day}T08:00")
     assert Level.objects.get().at.astimezone(UTC) == datetime.fromisoformat(f"{day}T08:00+09:00")
     assert f"{day.day} {day:%b %Y}, 08:00" in client.get(chart.url("dosing", "clozapine")).text
+
+
+def test_a_time_at_a_clock_change_is_asked_about(cast, client):
+    cast.site.time_zone = "Europe/London"
+    cast.site.save()
+    url = cast.patient().url("add", "comedication")
+    assert "did not exist" in submit(client, url, name="aspirin", at="2025-03-30T01:30").text
+    choices = re.findall(
+        r'<option value="(2025[^"]+)">([^<]+)', submit(client, url, name="a", at="2025-10-26T01:30").text
+    )
+    assert [label for _, label in choices] == ["26 Oct 2025, 01:30 BST", "26 Oct 2025, 01:30 GMT"]
+    submit(client, url, name="aspirin", at=choices[0][0])
+    assert Comedication.objects.get().at == datetime(2025, 10, 26, 0, 30, tzinfo=UTC)
+
+
+def test_a_change_dated_before_the_day_of_entry_still_counts(cast, client):
+    chart, since = cast.patient(), f"{ago(10):%Y-%m-%dT%H:%M}"
+    chart.drug = cast.drug("clozapine")
+    submit(client, chart.url("add", "clozapine", "course"), fresh="True", at=f"{ago(30):%Y-%m-%dT%H:%M}", SMOKER="1")
+    submit(client, chart.url("add", "covariate"), SMOKER="0", at=since)
+    assert chart.consult().case.values["SMOKER"] == 0
+    earlier = submit(client, chart.url("add", "covariate"), SMOKER="1", at=f"{ago(12):%Y-%m-%dT%H:%M}")
+    assert "as the later it will stand" in earlier.text
 
 
 def test_an_unequal_regimen_and_a_pause(client, chart):

@@ -36,7 +36,7 @@ class WithCovariates(EntryForm):
                 unit = self.fields[f"{kind.column}-unit"] = unit_field(units, f"Unit of {kind.label.lower()}")
                 unit.initial = getattr(self.old or row, "unit", kind.unit)
 
-    def covariates(self, at: datetime) -> list[Entry]:
+    def covariates(self, at: datetime) -> list[Covariate]:
         data = self.cleaned_data
         given = [kind.column for kind in self.kinds if data[kind.column] is not None]
         return [Covariate(at=at, column=name, value=data[name], unit=data.get(f"{name}-unit", "")) for name in given]
@@ -61,7 +61,7 @@ class CovariateForm(WithCovariates):
 
     def entries(self) -> list[Entry]:
         if entries := self.covariates(self.entry().at):
-            return entries
+            return [*entries]
         raise forms.ValidationError("Fill in at least one value.")
 
 
@@ -88,6 +88,8 @@ class CourseForm(WithCovariates):
 
     def entries(self) -> list[Entry]:
         course = self.entry()
-        # The first value holds for the time before it too, and a measurement is as old as today.
-        now = timezone.now().replace(second=0)
-        return [course, *self.covariates(now)]
+        # A state, such as smoking, is that at the start. A measurement is today's, and stands for the time before too.
+        facts, kinds = self.covariates(timezone.now().replace(second=0)), self.record.covariate_kinds
+        for fact in facts:
+            fact.at = course.at if kinds[fact.column].is_flag else fact.at
+        return [course, *facts]

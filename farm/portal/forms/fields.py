@@ -58,6 +58,19 @@ class Moment(forms.DateTimeField):
         widget = forms.DateTimeInput({"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")
         super().__init__(widget=widget, input_formats=["%Y-%m-%dT%H:%M"], **options)
 
+    def to_python(self, value: Any) -> Any:
+        try:
+            return super().to_python(value)
+        except ValidationError as error:
+            if error.code != "ambiguous_timezone":
+                raise
+        first, second = (timezone.make_aware(datetime.fromisoformat(value)).replace(fold=fold) for fold in (0, 1))
+        if first.timestamp() > second.timestamp():
+            raise ValidationError("The clocks went forward then, so this time did not exist.")
+        choices = [(each.isoformat(), f"{each.day} {each:%b %Y, %H:%M %Z}") for each in (first, second)]
+        self.widget = forms.Select(choices=[("", ""), *choices])
+        raise ValidationError("The clocks went back then, so this time came twice. Say which.")
+
     def validate(self, value: datetime | None) -> None:
         super().validate(value)
         if value and not EARLIEST_YEAR <= value.year <= LATEST_YEAR:
