@@ -248,6 +248,7 @@ class Import(models.Model):
         UNDONE = "undone"
 
     OPEN = (State.READING, State.REVIEW, State.IMPORTING)
+    WITHDRAWN_WHY = "Its import was undone"
 
     site = models.ForeignKey(Site, models.PROTECT, related_name="imports")
     name = models.CharField(max_length=200, blank=True)

@@ -1,0 +1,187 @@
+"""The doses of a NONMEM data set that has a row for each event."""
+
+import numpy as np
+import pandas as pd
+
+from farm.drugs.products import milligrams
+from farm.engine.values import Flags
+from farm.records.checks import MAX_DOSE_MG
+from farm.records.covariates import DAY
+from farm.records.doses import ORDER_STANDS_H
+from farm.records.imports import limits
+from farm.records.imports.doubts import doubt_amounts
+from farm.records.imports.moments import HOUR, time_role
+from farm.records.imports.repeats import among, compare
+from farm.records.imports.rows import Reading
+from farm.records.imports.treatments import Treatment, read_milligrams
+from farm.records.models import Dose, Regimen
+from farm.records.tabulate import CENTRAL
+from farm.records.timelines import Steps
+from farm.tables.limits import check
+
+LONGEST_H = 168
+# In multiples of the drug's days to steady state: how long it takes to wash out, or to build up.
+LONG_ENOUGH = 3
+SPOILED = "another row of this patient was not taken, and their levels mean nothing without all their doses"
+
+
+def read_events(reading: Reading) -> None:
+    """Adds each row's dose to `rows`."""
+    sheet, rows = reading.sheet, reading.rows
+    amount = np.full(len(sheet), np.nan)
+    for treatment in reading.treatments:
+        amount = np.fmax(amount, read_milligrams(sheet, "amt", treatment))
+    evid = np.where(np.isnan(sheet.numbers("evid", bare=True)), amount > 0, sheet.numbers("evid"))
+    sheet.reject(~np.isin(evid, range(5)), "evid", "{cell} is not 0, 1, 2, 3 or 4")
+    dosed = np.isin(evid, (1, 4))
+    in_range = (amount > 0) & (amount < MAX_DOSE_MG)
+    sheet.reject(dosed & ~in_range, "amt", f"a dose must be above zero and under {milligrams(MAX_DOSE_MG)}")
+    sheet.reject(~dosed & (amount > 0), "amt", "{cell} is an amount, but EVID says that this row is no dose")
+    rate, steady, interval, more = (
+        np.nan_to_num(sheet.numbers(role, bare=True)) * dosed for role in ("rate", "ss", "ii", "addl")
+    )
+    sheet.reject(rate < 0, "rate", "{cell} leaves the rate to a model: give the rate itself")
+    # The rate is in the amount's own unit an hour.
+    infusion = np.divide(sheet.numbers("amt"), rate, out=np.zeros(len(sheet)), where=rate > 0)
+    sheet.reject(infusion > LONGEST_H, "rate", f"at {{cell}}, the infusion takes over {LONGEST_H} hours")
+    sheet.reject(~np.isin(steady, (0, 1)), "ss", "{cell} cannot be recorded: only 0 and 1 can")
+    sheet.reject((more < 0) | (more % 1 != 0), "addl", "{cell} is not a count")
+    repeats = (steady > 0) | (more > 0)
+    sheet.reject(repeats & ~((interval >= 1) & (interval <= LONGEST_H)), "ii", f"II must be 1 to {LONGEST_H} hours")
+    sheet.reject(repeats & (infusion > interval), "rate", "at {cell}, the infusion is longer than the interval")
+    last = reading["at"] + more * interval * HOUR
+    sheet.reject(last > sheet.now, "addl", "with {cell} further doses, the last is in the future")
+    rows["amount_mg"], rows["infusion_h"] = np.where(dosed, amount, np.nan), infusion
+    rows["steady"], rows["interval_h"], rows["more"] = steady == 1, interval, more
+    rows["assumed"], rows["formulation"] = sheet.flags("assumed") == 1, _formulations(reading, dosed)
+    _check_order(reading, np.where(dosed, last, np.nan), evid >= 3)
+    _check_against_record(reading)
+
+
+def reject_spoiled(reading: Reading) -> None:
+    """Only a level can be left out alone."""
+    sheet = reading.sheet
+    no_level = (np.nan_to_num(sheet.numbers("evid")) != 0) | (sheet.texts("amt").each(_is_amount, bool))
+    sheet.reject(reading.people.with_any(~sheet.good & no_level), "patient", SPOILED)
+
+
+def dose_entries(reading: Reading) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The single doses, and the regimens that stand for doses at steady state."""
+    names = "amount_mg infusion_h formulation steady interval_h more assumed dosed_until"
+    rows = reading.good(names, ~np.isnan(reading["amount_mg"]))
+    check(int(rows["more"].sum()) + len(rows), limits.ENTRIES, "doses")
+    doses = rows.iloc[np.repeat(np.arange(len(rows)), rows["more"].to_numpy(int) + 1)]
+    number = doses.groupby(level=0).cumcount().to_numpy()
+    doses = doses.assign(at=np.round(doses["at"] + number * doses["interval_h"] * HOUR))
+    doses = doses[~doses["steady"].to_numpy() | (number > 0)]
+    held = reading.people.entries(Dose, "drug_id amount_mg").rename(columns={"amount_mg": "value"}).dropna()
+    as_held = doses.assign(value=doses["amount_mg"], exact=True)
+    same, clash = compare(as_held, held, ["patient", "drug_id"], reading.people)
+    regimens = reading.people.entries(Regimen, "drug_id daily_mg")
+    doses = doses[~same & ~clash & ~(doses["assumed"].to_numpy() & _on_regimen(doses, regimens))]
+    steady = rows[rows["steady"].to_numpy() & ~_on_regimen(rows, regimens)]
+    steady = steady[~among(steady.assign(at=steady["at"] + 1), regimens, ["patient", "drug_id", "at"])]
+    return _singles(doses), _steady_regimens(reading, steady)
+
+
+def _is_amount(text: str) -> bool:
+    return bool(text.strip("0.,"))
+
+
+def _formulations(reading: Reading, dosed: Flags) -> np.ndarray:
+    sheet = reading.sheet
+    compartment = sheet.numbers("cmt", bare=True)
+    sheet.reject(dosed & (compartment > CENTRAL), "cmt", "a dose enters the depot (1) or the blood (2), not {cell}")
+    observed = ~np.isnan(reading["value"])
+    elsewhere = observed & (compartment > np.min(compartment[observed & (compartment > 0)], initial=np.inf))
+    sheet.reject(elsewhere, "cmt", "the other levels are in another compartment than {cell}")
+    by_vein = dosed & ((reading["infusion_h"] > 0) | (compartment == CENTRAL))
+    keys = np.full(len(sheet), "", object)
+    for treatment in reading.treatments:
+        choices = (treatment.formulation, *treatment.drug.definition.formulations)
+        keys[treatment.rows] = treatment.formulation.key
+        if vein := next((each for each in choices if each.route == "intravenous"), None):
+            keys[treatment.rows & by_vein] = vein.key
+        else:
+            role = "rate" if "rate" in sheet else "cmt"
+            sheet.reject(treatment.rows & by_vein, role, f"{treatment.drug} has no formulation that is given by vein")
+    return keys
+
+
+def _check_order(reading: Reading, last_dose: np.ndarray, reset: Flags) -> None:
+    """A record has one clock, no reset, and of a level and a dose at one time takes the level first."""
+    sheet, rows = reading.sheet, reading.rows
+    own = [rows["patient"], rows["drug_id"]]
+    backwards = (rows["at"].groupby(own).diff() < 0).to_numpy()
+    sheet.reject(backwards & reset, time_role(sheet), "the time starts anew at {cell}: count it from one start")
+    in_order = rows.iloc[reading.order]
+    own = [in_order["patient"], in_order["drug_id"]]
+    ends = pd.Series(np.nan_to_num(last_dose, nan=-np.inf)[reading.order], in_order.index)
+    rows["dosed_until"] = ends.groupby(own).cummax().groupby(own).shift(fill_value=-np.inf)
+    for treatment in reading.treatments:
+        early = treatment.rows & reset & (reading["at"] - reading["dosed_until"] < _long_enough(treatment))
+        sheet.reject(early, "evid", "a reset so soon after a dose cannot be recorded")
+    dose_at = in_order["at"].where(in_order["amount_mg"].notna()).groupby(own).ffill()
+    rows["at"] += ((dose_at == in_order["at"]) & in_order["value"].notna()).astype(float)
+
+
+def _check_against_record(reading: Reading) -> None:
+    sheet = reading.sheet
+    doses = reading.good("amount_mg", ~np.isnan(reading["amount_mg"])).rename(columns={"amount_mg": "value"})
+    held = reading.people.entries(Dose, "drug_id amount_mg").rename(columns={"amount_mg": "value"}).dropna()
+    same, clash = compare(doses.assign(exact=True), held, ["patient", "drug_id"], reading.people)
+    sheet.reject(doses.index[clash].to_numpy(), "amt", "the record has another dose than {cell} at that time")
+    twice = doses[~same].duplicated(["patient", "drug_id", "at"])
+    sheet.doubt(twice.index[twice].to_numpy(), "amt", "{cell} is a second dose at the very same time")
+    for treatment in reading.treatments:
+        definition = treatment.drug.definition
+        amounts = np.where(treatment.rows & reading.rows.index.isin(doses.index[~same]), reading["amount_mg"], np.nan)
+        largest = definition.dosing.max_load_mg or definition.dosing.max_daily_mg
+        doubt_amounts(reading, "amt", amounts, largest, f"{definition.name}'s largest single dose")
+        if not treatment.by_event and "dose" not in sheet:
+            sheet.notes.append(f"{definition.name}'s model reads daily doses, and the file has no DOSE to give it.")
+
+
+def _long_enough(treatment: Treatment) -> float:
+    return LONG_ENOUGH * treatment.drug.definition.levels.steady_state_days * DAY
+
+
+def _on_regimen(doses: pd.DataFrame, regimens: pd.DataFrame) -> Flags:
+    """Whether the record has a regimen that gives these doses already."""
+    found = np.zeros(len(doses), bool)
+    for drug, own in regimens[regimens["current"]].groupby("drug_id"):
+        daily = Steps(own["patient"].to_numpy(), own["at"].to_numpy(), own["daily_mg"].to_numpy())
+        found |= (doses["drug_id"] == drug).to_numpy() & (
+            daily.at(doses["patient"].to_numpy(), doses["at"].to_numpy()) > 0
+        )
+    return found
+
+
+def _singles(doses: pd.DataFrame) -> pd.DataFrame:
+    assumed = doses[doses["assumed"]]
+    due = Steps(assumed["patient"].to_numpy(), assumed["at"].to_numpy(), assumed["at"].to_numpy())
+    at, near = doses["at"].to_numpy(), ORDER_STANDS_H * HOUR / 2
+    # Else a given dose would stand for the assumed one beside it.
+    extra = ~doses["assumed"].to_numpy() & (due.at(doses["patient"].to_numpy(), at + near) >= at - near)
+    status = np.where(doses["assumed"], Dose.Status.ORDERED.value, Dose.Status.GIVEN.value).astype(object)
+    kept = doses[["patient", "drug_id", "at", "amount_mg", "infusion_h", "formulation"]]
+    return kept.assign(status=status, extra=extra)
+
+
+def _steady_regimens(reading: Reading, rows: pd.DataFrame) -> pd.DataFrame:
+    """A first dose at steady state is how a patient arrives. A later one was built up since the dose before it."""
+    longest = rows["drug_id"].map({each.drug.pk: _long_enough(each) for each in reading.treatments})
+    interval = rows["interval_h"] * HOUR
+    since = (rows["at"] - rows["dosed_until"]).replace(np.inf, 0)
+    before = np.minimum(np.ceil(longest / interval), np.floor(since / interval - 0.5)).clip(0)
+    shared = rows[["patient", "drug_id", "formulation"]].assign(source=Regimen.Source.REPORTED.value)
+    starts = shared.assign(
+        at=np.round(rows["at"] - before * interval),
+        amounts_mg=[f"[{amount!r}]" for amount in rows["amount_mg"].tolist()],
+        offsets_h="[0.0]",
+        cycle_h=rows["interval_h"],
+        infusion_h=rows["infusion_h"],
+        daily_mg=rows["amount_mg"] * 24 / rows["interval_h"],
+    )
+    ends = shared.assign(at=rows["at"] + 1, amounts_mg="[]", offsets_h="[]", cycle_h=24.0, infusion_h=0.0, daily_mg=0.0)
+    return pd.concat([starts, ends])

@@ -1,0 +1,167 @@
+"""What a worker does with a file: read it for the preview, and store it, whole or not at all."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from django.db import connection, connections, transaction
+from django.utils import timezone
+
+from farm.drugs.models import Drug, active_drugs
+from farm.engine.errors import DataError, Refusal
+from farm.jobs.models import State as JobState
+from farm.jobs.running import LeaseLost, Run, enqueue
+from farm.records.exports.records import HEADINGS
+from farm.records.imports import limits, mappings, pieces, preview
+from farm.records.imports.actions import ALERTS
+from farm.records.imports.choices import Choices, Question
+from farm.records.imports.loading import Load, in_parts
+from farm.records.imports.plan import Plan, make_plan
+from farm.records.imports.roles import expected_names, layout_of, propose, roles_for
+from farm.records.models import Import, Patient
+from farm.sites.access import audit
+from farm.sites.models import Site
+from farm.tables.column import Ambiguous
+from farm.tables.grid import Grid
+from farm.tables.limits import check, lowered
+from farm.tables.reader import WORKBOOK_SIGNATURES, read_grid
+
+State = Import.State
+# A plan is made without a lock, and made again if a record changed meanwhile. The last is made under the site's lock.
+ATTEMPTS = 3
+ABANDONED = "The import was abandoned."
+
+
+def read(run: Run) -> None:
+    source, drugs = Import.objects.select_related("site").get(pk=run.job.subject), list(active_drugs())
+    choices, plan = Choices.model_validate(source.choices), None
+    shown: dict[str, Any] = {"sheets": source.preview.get("sheets")}
+    run.progress(0.05, "Reading the file")
+    try:
+        grid = _grid(source, choices, drugs)
+        shown |= {"columns": preview.of_columns(grid), "layout": layout_of(grid.headings)}
+        choices = _proposed(source, grid, choices, drugs)
+        plan = make_plan(grid, choices, source.site, drugs, timezone.now(), run.progress, final=False)
+        shown |= preview.of_plan(plan)
+    except Ambiguous as several:
+        options = [(name, name) for name in several.examples]
+        shown["sheets"] = asdict(Question("sheet", "Several sheets hold a table. Which is it?", None, options))
+    except Refusal as refusal:
+        # Not the job's message, since it may quote a cell.
+        shown["problem"] = f"{str(refusal)[0].upper()}{str(refusal)[1:]}."
+    rejected = list(preview.rejected_file(plan.sheet)) if plan and shown.get("ready") else []
+    with transaction.atomic():
+        changes = {"choices": choices.model_dump(), "counts": plan.counts() if plan and shown.get("ready") else {}}
+        waiting = Import.objects.filter(pk=source.pk, state=State.READING)
+        if not waiting.update(state=State.REVIEW, preview=preview.storable(shown), **changes):
+            return run.finish(JobState.SKIPPED, ABANDONED)
+        pieces.keep(source, rejected, rejected=True)
+        return run.finish(JobState.DONE, "The file was read.")
+
+
+def store(run: Run) -> None:
+    source = Import.objects.select_related("site").get(pk=run.job.subject)
+    if source.state != State.IMPORTING:
+        return run.finish(JobState.SKIPPED, ABANDONED)
+    run.progress(0.02, "Reading the file")
+    try:
+        grid = _grid(source, Choices.model_validate(source.choices), list(active_drugs()))
+        with _reporting(run) as progress:
+            if any(_attempt(run, source, grid, progress) for _ in range(ATTEMPTS - 1)):
+                return None
+            with transaction.atomic():
+                _lock(source.site)
+                list(source.site.patients.select_for_update(no_key=True).order_by("id").values_list("id"))
+                if not _attempt(run, source, grid, progress):
+                    raise Refusal("The site's records kept changing. Nothing was imported: try again.")
+    except DataError:
+        raise Refusal("The file no longer reads as it did. Nothing was imported: update the preview.") from None
+    return None
+
+
+def _attempt(run: Run, source: Import, grid: Grid, progress: Callable[[float, str], None]) -> bool:
+    """False if a record changed while the plan was being made."""
+    choices, now = Choices.model_validate(source.choices), timezone.now()
+    drugs = list(active_drugs())
+    plan = make_plan(
+        grid, choices, source.site, drugs, now, lambda done, stage: progress(0.3 * done, stage), final=True
+    )
+    if not plan.sheet.is_settled:
+        raise DataError("a question is open")
+    plan.reading, rejected = None, list(preview.rejected_file(plan.sheet))
+    load = Load(plan, source.pk, now, lambda share: progress(0.3 + 0.6 * share, "Saving the entries"))
+    with load.staged(), transaction.atomic():
+        _lock(source.site)
+        for part in in_parts(plan.people.ids[plan.people.ids > 0]):
+            list(Patient.objects.select_for_update(no_key=True).filter(pk__in=part).order_by("id").values_list("id"))
+        if not plan.people.are_unchanged():
+            return False
+        if not Import.objects.select_for_update().filter(pk=source.pk, state=State.IMPORTING).exists():
+            run.finish(JobState.SKIPPED, ABANDONED)
+            return True
+        load.store()
+        _end(run, source, plan, rejected)
+    return True
+
+
+def _end(run: Run, source: Import, plan: Plan, rejected: list[bytes]) -> None:
+    own, sheet = Import.objects.filter(pk=source.pk), plan.sheet
+    pieces.forget(own)
+    pieces.keep(source, rejected, rejected=True)
+    shown = preview.storable(preview.of_rejected(sheet))
+    own.update(state=State.DONE, ended_at=timezone.now(), counts=plan.counts(), preview=shown)
+    mappings.remember(source.site, sheet.grid, sheet.choices)
+    audit(run.job.requested_by, "imported file", source, site_id=source.site_id)
+    enqueue(ALERTS, source.pk, actor=run.job.requested_by)
+    run.finish(JobState.DONE, "The file was imported.")
+
+
+def _lock(site: Site) -> None:
+    """Against another import, an erasure, and a patient being added."""
+    Site.objects.select_for_update(no_key=True).get(pk=site.pk)
+
+
+def _grid(source: Import, choices: Choices, drugs: list[Drug]) -> Grid:
+    content = b"".join(pieces.read(source, rejected=False))
+    cells = limits.WORKBOOK_CELLS if content.startswith(WORKBOOK_SIGNATURES) else limits.CELLS
+    with lowered({"rows": limits.ROWS, "cells": cells, "merged": cells}):
+        grid = read_grid(content, expected_names(roles_for(drugs)), choices.answers.get("sheet"))
+    check(len(grid), limits.ROWS, "rows")
+    check(len(grid.headings), limits.COLUMNS, "columns")
+    return grid
+
+
+def _proposed(source: Import, grid: Grid, choices: Choices, drugs: list[Drug]) -> Choices:
+    if layout_of(grid.headings) == "records":
+        places = {name: grid.find(name.upper()) for name in HEADINGS if not name.startswith("recorded")}
+        return Choices(columns={name: at for name, at in places.items() if at is not None}, answers=choices.answers)
+    if choices.columns is not None:
+        return choices
+    roles = roles_for(drugs)
+    recalled = mappings.recall(source.site, grid, propose(grid, roles, drugs), roles)
+    return Choices(columns=recalled.columns, answers=recalled.answers | choices.answers)
+
+
+@contextmanager
+def _reporting(run: Run) -> Iterator[Callable[[float, str], None]]:
+    """Progress that others see while this worker's transaction is open, since another connection writes it."""
+
+    def aside(share: float, stage: str) -> None:
+        # The end of the transaction finds that out too.
+        with suppress(LeaseLost):
+            run.progress(share, stage)
+
+    with ThreadPoolExecutor(1) as thread:
+
+        def progress(share: float, stage: str) -> None:
+            if not connection.in_atomic_block:
+                run.progress(share, stage)
+            elif connection.vendor != "sqlite":
+                thread.submit(aside, share, stage)
+
+        try:
+            yield progress
+        finally:
+            thread.submit(connections.close_all)

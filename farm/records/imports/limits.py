@@ -1,0 +1,16 @@
+"""How large an import may be, and how long what it leaves is kept."""
+
+from datetime import timedelta
+
+FILE_BYTES = 200_000_000
+ROWS = 2_000_000
+COLUMNS = 500
+CELLS = 30_000_000
+WORKBOOK_CELLS = 10_000_000
+# Entries of every kind. SQLite saves them under its one write lock, for which a page waits at most 30 seconds.
+ENTRIES = 4_000_000
+# Under SQLite's limit on the parameters of a query.
+MOST_LISTED = 900
+OPEN_IMPORTS = 10
+OPEN_FOR = timedelta(days=1)
+REJECTED_KEPT = timedelta(days=30)

@@ -1,0 +1,108 @@
+"""What a file would add to a site's records. The preview shows a plan, and the import stores one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
+
+from farm.drugs.models import Drug
+from farm.engine.errors import DataError
+from farm.records.imports import limits
+from farm.records.imports.choices import Choices
+from farm.records.imports.doubts import doubt_rows
+from farm.records.imports.entries import Tables, entry_tables
+from farm.records.imports.events import read_events, reject_spoiled
+from farm.records.imports.identities import Identities
+from farm.records.imports.people import People, read_people
+from farm.records.imports.repeats import held_levels, mark_repeated_levels
+from farm.records.imports.rows import Reading, read_rows
+from farm.records.imports.sheet import Sheet
+from farm.records.imports.whole import read_whole_records
+from farm.records.models import Identity, Level
+from farm.sites.models import Site
+from farm.tables.grid import Grid
+from farm.tables.limits import check
+
+Progress = Callable[[float, str], None]
+
+
+@dataclass
+class Plan:
+    """`tables` is empty while a question is open. `held` counts the rows that the records have already."""
+
+    sheet: Sheet
+    people: People
+    tables: Tables = field(default_factory=dict)
+    reading: Reading | None = None
+    held: int = 0
+    out_of_pool: Sequence[int] = ()
+
+    def touched(self) -> np.ndarray:
+        """The slots of the patients who get an entry."""
+        return np.unique(
+            np.concatenate([np.zeros(0, int), *(each["patient"].unique() for each in self.tables.values())])
+        )
+
+    def counts(self) -> dict[str, int]:
+        ids, good = self.people.ids[self.touched()], self.sheet.good
+        others = sum(len(table) for kind, table in self.tables.items() if kind not in (Level, Identity))
+        return {
+            "rows": len(good),
+            "rejected": int((~good).sum()),
+            "held": self.held,
+            "levels": len(self.tables.get(Level, ())),
+            "other_entries": others,
+            "new_patients": int((ids == 0).sum()),
+            "known_patients": int((ids > 0).sum()),
+        }
+
+
+def make_plan(
+    grid: Grid, choices: Choices, site: Site, drugs: Sequence[Drug], now: datetime, progress: Progress, *, final: bool
+) -> Plan:
+    """A `final` plan rejects the rows whose doubt was not accepted; a preview counts them in."""
+    _check_mapping(choices, whole="kind" in (choices.columns or {}))
+    sheet = Sheet(grid, choices, site, now)
+    progress(0.2, "Matching the patients")
+    plan = Plan(sheet, read_people(sheet))
+    if sheet.layout == "records":
+        plan.tables, plan.held, plan.out_of_pool = read_whole_records(sheet, plan.people, drugs, final=final)
+    else:
+        _read_table(plan, drugs, progress, final=final)
+    check(sum(map(len, plan.tables.values())), limits.ENTRIES, "entries")
+    return plan
+
+
+def _check_mapping(choices: Choices, *, whole: bool) -> None:
+    roles = set(choices.columns or {})
+    if "patient" not in roles:
+        raise DataError("say which column holds the patient's code")
+    if not whole and not roles & {"date", "hours"}:
+        raise DataError("say which column holds the date, or the time in hours")
+    if not whole and not roles & {"level", "dose", "amt"} and not any(":" in role for role in roles):
+        raise DataError("say which column holds the level")
+
+
+def _read_table(plan: Plan, drugs: Sequence[Drug], progress: Progress, *, final: bool) -> None:
+    sheet = plan.sheet
+    progress(0.3, "Reading the values")
+    plan.reading = reading = read_rows(sheet, plan.people, drugs)
+    for role in sheet.roles("medicine").values():
+        sheet.flags(role)
+    identities = Identities(sheet, plan.people, reading["at"])
+    if "amt" in sheet:
+        read_events(reading)
+    if not sheet.is_settled:
+        return
+    progress(0.5, "Comparing with the records")
+    held = held_levels(reading)
+    mark_repeated_levels(reading, held)
+    doubt_rows(reading, held)
+    if final:
+        sheet.reject_unaccepted()
+    if "amt" in sheet:
+        reject_spoiled(reading)
+    progress(0.8, "Making the entries")
+    plan.tables = entry_tables(reading, identities, held)
+    plan.held = int(((reading.rows["held"] | reading.rows["again"]) & sheet.good).sum())
