@@ -7,6 +7,7 @@ wsgi_app = "config.wsgi:application"
 bind = os.environ.get("BIND", "127.0.0.1:8000")
 workers = int(os.environ.get("WEB_CONCURRENCY", "2"))
 threads = 4
+control_socket_disable = True
 # A first start may have to compile the kernels.
 timeout = 180
 

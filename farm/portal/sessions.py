@@ -44,7 +44,13 @@ class SessionGuard:
         if is_mfa_enabled(request.user):
             return _signed_out(request, "Sign in again, with your code.")
         is_open = request.resolver_match and request.resolver_match.url_name in OPEN_WITHOUT_SECOND_FACTOR
-        return None if is_open else redirect("mfa_activate_totp")
+        if is_open:
+            return None
+        if not messages.get_messages(request):
+            messages.info(
+                request, "You need an authenticator app on your phone to go on. Confirm your password, and set one up."
+            )
+        return redirect("mfa_activate_totp")
 
 
 def _is_backed(request: HttpRequest) -> bool:

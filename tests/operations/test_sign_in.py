@@ -56,7 +56,7 @@ def test_production_opens_nothing_without_a_second_factor(transactional_db, cast
     assert lands_on(again) == worklist
 
     call_command("reset_second_factor", cast.clinician.email)
-    assert lands_on(by_password(cast.clinician)) == "/account/app/"
+    assert lands_on(by_password(cast.clinician)) == "/account/confirm/"
     assert {"signed in", "added second factor", "reset second factor"} <= {e.action for e in AuditEvent.objects.all()}
 
 

@@ -103,7 +103,14 @@ def test_a_time_at_a_clock_change_is_asked_about(cast, client):
 def test_a_change_dated_before_the_day_of_entry_still_counts(cast, client):
     chart, since = cast.patient(), f"{ago(10):%Y-%m-%dT%H:%M}"
     chart.drug = cast.drug("clozapine")
-    submit(client, chart.url("add", "clozapine", "course"), fresh="True", at=f"{ago(30):%Y-%m-%dT%H:%M}", SMOKER="1")
+    submit(
+        client,
+        chart.url("add", "clozapine", "course"),
+        fresh="True",
+        indication="schizophrenia",
+        at=f"{ago(30):%Y-%m-%dT%H:%M}",
+        SMOKER="1",
+    )
     submit(client, chart.url("add", "covariate"), SMOKER="0", at=since)
     assert chart.consult().case.values["SMOKER"] == 0
     earlier = submit(client, chart.url("add", "covariate"), SMOKER="1", at=f"{ago(12):%Y-%m-%dT%H:%M}")
