@@ -5,6 +5,12 @@ SUMMARIES = {
     "advise": "Give each patient's best dose for a window of levels.",
     "evaluate": "Forecast each level from the earlier ones, and score the forecasts.",
     "simulate": "Draw levels from a model, for the rows of a design.",
+    "covariates": "Search for covariates, forward and backward, and propose a model.",
+    "interactions": "Estimate the effect of each co-medication, and what modifies it.",
+    "variants": "Screen genetic variants by Diaz's three criteria.",
+    "bootstrap": "Give intervals by refitting to patients drawn with replacement.",
+    "compare": "Compare two models on the same data.",
+    "estimators": "Set naive-pooled and two-stage estimates beside the mixed model's.",
 }
 
 

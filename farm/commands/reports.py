@@ -4,8 +4,8 @@ import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from farm.commands.terminal import printable
 from farm.engine.results import Estimate, Fit
+from farm.studies.rendering.layout import aligned, printable
 
 MOST_SITES = 30
 SECTIONS = {
@@ -19,7 +19,7 @@ Row = Sequence[str]
 
 
 def fit_report(fit: Fit) -> str:
-    blocks = [_summary(fit), _table(list(_estimates(fit))), _table(_effects(fit)), _table(_sites(fit)), _notes(fit)]
+    blocks = [_summary(fit), aligned(list(_estimates(fit))), aligned(_effects(fit)), aligned(_sites(fit)), _notes(fit)]
     return "\n\n".join(block for block in blocks if block) + "\n"
 
 
@@ -29,7 +29,7 @@ def advice_report(advice: Mapping[str, Mapping[str, float]], low: float, high: f
         rows.append([patient, _number(own["dose"]), *(_chance(own[key]) for key in ("p_below", "p_window", "p_above"))])
     return (
         f"The best dose for a level of {low:g} to {high:g}, and the next level's chances if it is taken\n\n"
-        f"{_table(rows)}\n\n"
+        f"{aligned(rows)}\n\n"
         "Doses are in the unit of DOSE. They are unrounded, and not checked against a ceiling or a largest step.\n"
     )
 
@@ -92,18 +92,6 @@ def _notes(fit: Fit) -> str:
         notes.insert(0, f"Sites left out as suspect: {', '.join(fit.suspect_sites)}.")
     wrapped = [textwrap.fill(printable(note), 100, initial_indent="  - ", subsequent_indent="    ") for note in notes]
     return "\n".join(["Notes", *wrapped]) if notes else ""
-
-
-def _table(rows: Sequence[Row]) -> str:
-    """The first column to the left, and the others to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    count = max(map(len, rows), default=0)
-    widths = [max(len(row[index]) for row in rows if index < len(row)) for index in range(count)]
-    lines = [
-        "   ".join(cell.rjust(widths[index]) if index else cell.ljust(widths[0]) for index, cell in enumerate(row))
-        for row in rows
-    ]
-    return "\n".join(line.rstrip() for line in lines).lstrip("\n")
 
 
 def _number(value: float | None) -> str:

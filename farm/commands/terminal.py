@@ -5,19 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from farm.studies.rendering.layout import printable
+
 QUIET_SECONDS = 1.0
 REDRAW_SECONDS = 0.1
 
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """A file's text on one line, and with nothing that a terminal would obey."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 class ProgressLine:

@@ -92,7 +92,7 @@ def _attempt(model: Model, data: Dataset, start: Fit) -> Fit | str:
 
 
 def flat(fit: Fit) -> dict[str, Estimate]:
-    estimates = {}
+    estimates: dict[str, Estimate] = {}
     for path, found in fit.estimates.items():
         each = {f"{path}[{at}]": one for at, one in enumerate(found, 1)} if isinstance(found, tuple) else {path: found}
         estimates |= each
@@ -110,7 +110,7 @@ def baseline(
     """`restricted` asks for REML where the family has it. The `studied` fixed effects are never held, and holding
     those in `expected_idle` needs no note."""
     cohort.check()
-    plain, notes, guarded = without_priors(model, restricted), [], None
+    plain, notes, guarded = without_priors(model, restricted), list[str](), None
     if parameters_of(model) and (model.safeguards or any(fixed.prior_sd for fixed in model.fixed.values())):
         guarded = families.fit(model.model_copy(update={"method": plain.method}), cohort.data)
         cohort, notes = _screened(guarded, cohort)
@@ -130,7 +130,7 @@ def baseline(
 
 
 def _unanchored(model: Model, cohort: Cohort, guarded: Fit, studied: Collection[str]) -> tuple[Model, Fit, list[str]]:
-    """Holds what rested on a prior at its estimate with the priors, one value at a time, until the rest can be fitted."""
+    """Holds what rested on a prior at its estimate with the priors, a value at a time, until the rest converges."""
     model, held = _out_of_the_trap(model, guarded, studied)
     while True:
         try:

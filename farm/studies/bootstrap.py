@@ -1,4 +1,4 @@
-"""Intervals from refitting to patients drawn with replacement. Each replicate has its own seed, so parts can run apart."""
+"""Refits to patients drawn with replacement. Each replicate has its own seed, so parts can run apart."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -82,7 +82,8 @@ def _reported(base: Baseline) -> tuple[dict[str, Interval], list[str]]:
         return {path: Interval.of(found[path]) for path in free}, []
     note = (
         "Patients were drawn within their sites, so the intervals hold for these sites. The site variances and the"
-        " intercept, whose error comes from which sites there are, get none; a typical value's is too narrow for others."
+        " intercept, whose error comes from which sites there are, get none."
+        " A typical value's interval is too narrow for other sites."
     )
     return {path: Interval.of(found[path]) for path in free if ".site." not in path and path != "fixed.intercept"}, [
         note
@@ -161,7 +162,7 @@ def _forest(intervals: list[tuple[str, Interval, Interval]]) -> Forest:
             branches.append(Branch(label=path, value=Interval(estimate=0.0, low=low, high=high)))
     return Forest(
         title="Bootstrap intervals against the model's own",
-        caption="A line from about -1 to 1 agrees with the model-based interval. A longer one shows that to be too narrow.",
+        caption="A line from about -1 to 1 agrees with the model-based interval. A longer one casts doubt on it.",
         axis="Distance from the estimate, in half-widths of the model-based interval",
         reference=0.0,
         ratios=False,

@@ -63,7 +63,7 @@ class Cohort:
         return values
 
     def minority(self, values: Floats) -> int:
-        """The patients on whom a covariate's effect rests: who have its usual value, or who do not, if they are fewer."""
+        """The patients on whom an effect rests: those without the usual value, or a flag's smaller group."""
         distinct, counts = np.unique(values, return_counts=True)
         usual = values == distinct[counts.argmax()]
         return min(self.patients(usual), self.patients(~usual)) if len(distinct) == 2 else self.patients(~usual)

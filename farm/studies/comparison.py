@@ -31,8 +31,8 @@ TIE = 2.0
 METHOD = (
     "Both models were fitted to the same observations. The likelihood is that of DV itself, so a model of ln DV can be"
     " set beside one of DV. AIC adds 2 for each estimated parameter, and BIC the logarithm of the number of patients."
-    " Where one model is the other with some coefficients at 0, the likelihood ratio is tested against chi-squared; with"
-    " one variance at 0, and its covariances, against an equal mixture of two chi-squared distributions."
+    " Where one model is the other with some coefficients at 0, the likelihood ratio is tested against chi-squared;"
+    " with one variance at 0, and its covariances, against an equal mixture of two chi-squared distributions."
 )
 
 
@@ -135,7 +135,7 @@ def _deviance(base: Baseline, other: Baseline) -> float:
 
 
 def _given_both(base: Baseline, other: Baseline) -> float:
-    """A titrated first dose stands in for any covariate that is left out, and so hides most of what leaving it costs."""
+    """A titrated first dose stands in for a covariate that is left out, and hides most of what that costs."""
     terms: list[Term] = []
     for name, formula in terms_of(other.model).items():
         if not is_held(other.model, name) or formula not in terms_of(base.model).values():
@@ -178,12 +178,12 @@ def _test(small: Score, large: Score) -> Table | None:
     return Table(
         title="Likelihood-ratio test",
         columns=(("Added", "text"), ("Statistic", "deviance"), ("Degrees of freedom", "count"), ("p", "p")),
-        rows=((", ".join(extra), statistic, len(extra), float(np.mean(tails))),),
+        rows=((", ".join(extra), statistic, len(extra), float(sum(tails)) / len(tails)),),
     )
 
 
 def _nested(small: Baseline, large: Baseline, names: list[str]) -> bool:
-    """Whether the larger model, with those coefficients at 0 or as the smaller holds them, predicts what the smaller one does."""
+    """Whether the larger model predicts as the smaller does, with those coefficients at 0 or as that holds them."""
     rest = {"fixed", "random", "terms", "parameters", "residual", "fitted", "prior_patients", "mixture", "hold"}
     if small.model.model_dump(exclude=rest) != large.model.model_dump(exclude=rest):
         return False

@@ -123,7 +123,7 @@ class Study:
                 self.findings[name] = found
 
     def modified(self, pair: tuple[str, str]) -> Modified | str:
-        """Two fits of one model: with each stratum as the reference, the co-medication's own term is its effect there."""
+        """Two fits: with each stratum as the reference, the co-medication's own term is its effect there."""
         (drug, factor), cohort = pair, self.base.cohort
         takes, has = self._column(drug), self._column(factor)
         groups = [
@@ -205,12 +205,12 @@ def _summary(findings: dict[str, Finding], acting: list[str], differing: list[Mo
 
 def _method(study: Study, alpha: float) -> str:
     size = {
-        "": "With the coefficient b and the dose's exponent d, the effect is 100 (exp(b) - 1)% and the dose factor, which"
-        " keeps the level as it was, is exp(-b/d).",
+        "": "With the coefficient b and the dose's exponent d, the effect is 100 (exp(b) - 1)% and the dose factor,"
+        " which keeps the level as it was, is exp(-b/d).",
         "CL": "Each multiplies clearance by exp(b). That is also the dose factor, and the mean level at steady state"
         " changes by 100 (exp(-b) - 1)%.",
-        "LOGIT": "Each multiplies the odds by exp(b). Outcomes are confounded by flexible dosing, so no dose factor is given.",
-        "C50": "Each multiplies C50 by exp(b). Outcomes are confounded by flexible dosing, so no dose factor is given.",
+        "LOGIT": "Each multiplies the odds by exp(b). Flexible dosing confounds outcomes, so no dose factor is given.",
+        "C50": "Each multiplies C50 by exp(b). Flexible dosing confounds outcomes, so no dose factor is given.",
     }[main_parameter(study.model)]
     return (
         f"The co-medications were fitted together, so each is adjusted for the others and for the model's terms. {size}"
@@ -268,7 +268,7 @@ def _forest(findings: dict[str, Finding], acting: list[str], differing: list[Mod
             )
     return Forest(
         title="Effect of each co-medication",
-        caption="With 95% intervals. A filled point is significant after correction, or is one of two groups that differ.",
+        caption="With 95% intervals. A filled point is significant after correction, or one of two differing groups.",
         axis=f"Factor on the {measure}",
         reference=1.0,
         branches=tuple(branches),

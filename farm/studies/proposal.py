@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from farm.engine.model import Model
 from farm.engine.model_file import write_model
@@ -33,8 +33,8 @@ def as_published(model: Model) -> Model:
         held = {name: fixed for name, fixed in model.fixed.items() if fixed.hold}
         return edited(model, **{**dict(fitted.prior), "fixed": fitted.prior.fixed | held})
     if model.family == "compartmental":
-        first: Model = import_module("farm.engine.compartmental.priors").published(model)
-        return first
+        return cast(Model, import_module("farm.engine.compartmental.priors").published(model))
     response: Any = model
-    first = response.with_values({path: value for path, value in fitted.prior.items() if path not in response.held})
-    return first
+    return cast(
+        Model, response.with_values({at: value for at, value in fitted.prior.items() if at not in response.held})
+    )

@@ -78,8 +78,12 @@ def _of_parameters(model: Model, pooled: Model, cohort: Cohort) -> TwoStage:
 
     first = np.array([start[name] for name in free])
     own = log_typical(first) + found.modes
-    solved = least_squares(lambda point: (own - log_typical(point)).ravel(), first, x_scale="jac")
-    informed = np.abs(solved.jac).max(axis=0) > 0
+
+    def misses(point: Floats) -> Floats:
+        return np.ravel(own - log_typical(point))
+
+    solved = least_squares(misses, first, x_scale="jac")
+    informed = np.abs(np.asarray(solved.jac)).max(axis=0) > 0
     values = {f"fixed.{name}": at for name, at, told in zip(free, solved.x, informed, strict=True) if told}
     spreads = solved.fun.reshape(own.shape).var(axis=0, ddof=1)
     values |= {f"variances.patient.{name}": spread for name, spread in zip(names, spreads, strict=True)}

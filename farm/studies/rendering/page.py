@@ -55,7 +55,8 @@ def _table(table: Table) -> str:
     looks = ["" if kind == "text" else ' class="figure"' for _, kind in table.columns]
 
     def row(tag: str, cells: Iterable[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}{look}>{escape(cell)}</{tag}>' for look, cell in zip(looks, cells, strict=True))}</tr>"
+        inner = "".join(f"<{tag}{look}>{escape(cell)}</{tag}>" for look, cell in zip(looks, cells, strict=True))
+        return f"<tr>{inner}</tr>"
 
     head, body = row("th", (heading for heading, _ in table.columns)), "".join(row("td", one) for one in written(table))
     frame = f'<div class="wide" tabindex="0" role="group" aria-label="{escape(table.title)}">'

@@ -13,7 +13,7 @@ from farm.studies.variants.tally import BIN, BINS, MOST_KEPT, Part, Tally, Teste
 
 # Strict, since a true variant fails the third criterion this often by chance.
 RESIDUAL_LEVEL = 0.01
-LEAST_LISTED, MOST_DRAWN = 20, 20
+LEAST_LISTED, MOST_DRAWN = 10, 30
 # With fewer variants than this, the median statistic says little.
 LEAST_FOR_INFLATION, MOST_INFLATION = 1000, 1.1
 # By chance the factor has this SD, over the root of the number of variants.
@@ -126,8 +126,8 @@ def _criteria(listed: list[Judged], part: Part) -> Table:
 
     return Table(
         title="Criteria",
-        caption=f"Every significant variant, or else the strongest {LEAST_LISTED}. Without a variant, the variance between"
-        f" patients is {part.patient_variance:.3g} and the residual variance {part.residual_variance:.3g}.",
+        caption=f"Every significant variant, and at least the strongest {LEAST_LISTED}. Without a variant, the"
+        f" variance between patients is {part.patient_variance:.3g}, and the residual's {part.residual_variance:.3g}.",
         columns=(
             ("Variant", "text"),
             ("p", "p"),
@@ -146,7 +146,7 @@ def _effects(listed: list[Judged], part: Part) -> Table:
     def row(one: Tested) -> tuple[Cell, ...]:
         size = Size(one.effect, one.se)
         factor = size.factor(-1 / part.dose_exponent) if part.dose_exponent else None
-        return (one.name, one.counted or "as coded", round(one.frequency, 2), size.percent(), factor)
+        return (one.name, one.counted or "as coded", one.frequency, size.percent(), factor)
 
     return Table(
         title="Effects",

@@ -6,6 +6,7 @@ all variants. The profile likelihood is smooth in r, so a Chebyshev series throu
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -48,7 +49,7 @@ class Node:
         self.weights = levels.counts / (1 + levels.counts * ratio)
         pivots = 1 + levels.site_ratio * np.bincount(self.site, self.weights)
         self.shrink = levels.site_ratio / pivots
-        self.by_site = sparse.csr_array((self.weights, (self.site, np.arange(len(self.site)))))
+        self.by_site: Any = sparse.csr_array((self.weights, (self.site, np.arange(len(self.site)))))
         self.log_det = float(np.log1p(levels.counts * ratio).sum() + np.log(pivots).sum())
         means = levels.means
         gram = levels.within + means.T @ (self.weights[:, None] * self.less_sites(means))
@@ -68,10 +69,10 @@ class Scan:
     def __init__(self, levels: Levels) -> None:
         self.levels, self.count = levels, float(levels.counts.sum())
         self.reach = self._reach()
-        self.nodes = nodes = [Node(levels, float(self._ratio(x))) for x in NODES]
+        self.nodes = nodes = [Node(levels, ratio) for ratio in self._ratio(NODES).tolist()]
         self.basis = np.hstack([node.basis for node in nodes])
         self.weights = np.column_stack([node.weights for node in nodes])
-        self.by_site = sparse.vstack([node.by_site * np.sqrt(node.shrink)[:, None] for node in nodes]).tocsr()
+        self.by_site: Any = sparse.vstack([node.by_site * np.sqrt(node.shrink)[:, None] for node in nodes]).tocsr()
         self.squares, self.log_dets = np.array([(node.squares, node.log_det) for node in nodes]).T
         place, deviance = _minima(self._deviance(self.squares[None]))
         self.minus2ll, ratio = float(deviance[0]), float(self._ratio(place)[0])
@@ -104,7 +105,7 @@ class Scan:
         return Results(testable, effect, np.sqrt(variance), statistic, patient, residual, *self._falls(dosages))
 
     def _falls(self, dosages: Floats) -> Floats:
-        """Paired over patients: to first order, a variance falls by a weighted sum of the falls in squared residuals."""
+        """Paired by patient: to first order, a variance falls by a weighted sum of the falls in squared residuals."""
         null = self.null
         products = dosages @ null.basis
         left = null.less_sites(dosages.T).T if self.levels.site_ratio else dosages

@@ -62,24 +62,7 @@ def variants_part(
 ) -> Part:
     """`chunks` holds this part's variants alone, so that no worker reads another's. `part` counts from 0."""
     progress(0.0, "fitting the model without a variant")
-    screen, tally = Screen(model, data, ids, adjust), Tally()
-    for chunk in chunks:
-        tally += screen.tally(chunk)
-        progress(min(tally.seen / (total or tally.seen + 100_000), 1.0), f"{tally.seen:,} variants")
-    progress(1.0, "done")
-    fitted: Any = screen.base.fit.model
-    scale = dose_scale(fitted)
-    return Part(
-        part=part,
-        parts=parts,
-        tally=tally,
-        patient_variance=screen.scan.patient_variance,
-        residual_variance=screen.scan.residual_variance,
-        dose_exponent=scale * fitted.value(DOSE) if scale else None,
-        counts=(("Patients", len(screen.columns)), ("Observations", int(screen.scan.count)), *screen.base.counts[2:]),
-        method=screen.method,
-        notes=screen.notes,
-    )
+    return Screen(model, data, ids, adjust).run(chunks, part, parts, total=total, progress=progress)
 
 
 class Screen:
@@ -103,6 +86,34 @@ class Screen:
         slopes = ["Only the intercept varied by patient in the screen."] if model.random.patient.names[1:] else []
         self.notes = (*notes, *more, *self.base.notes, *missed, *slopes)
 
+    def run(
+        self,
+        chunks: Iterable[Variants],
+        part: int = 0,
+        parts: int = 1,
+        *,
+        total: int | None = None,
+        progress: Progress = silent,
+    ) -> Part:
+        tally = Tally()
+        for chunk in chunks:
+            tally += self.tally(chunk)
+            progress(min(tally.seen / (total or tally.seen + 100_000), 1.0), f"{tally.seen:,} variants")
+        progress(1.0, "done")
+        fitted: Any = self.base.fit.model
+        scale = dose_scale(fitted)
+        return Part(
+            part=part,
+            parts=parts,
+            tally=tally,
+            patient_variance=self.scan.patient_variance,
+            residual_variance=self.scan.residual_variance,
+            dose_exponent=scale * fitted.value(DOSE) if scale else None,
+            counts=(("Patients", len(self.columns)), ("Observations", int(self.scan.count)), *self.base.counts[2:]),
+            method=self.method,
+            notes=self.notes,
+        )
+
     @property
     def method(self) -> tuple[str, ...]:
         model = self.base.model
@@ -113,8 +124,8 @@ class Screen:
             " residual's." * bool(model.random.site.variances),
             "Levels that were more likely than not drawn after missed doses, by the fit without a variant, were left"
             " out." * model.safeguards,
-            "Since titration would hide an effect in the dose, the dose's coefficient was held at its estimate under the"
-            " safeguards, and its error was added to each variant's." * titrated(self.base.fit),
+            "Since titration would hide an effect in the dose, the dose's coefficient was held at its estimate under"
+            " the safeguards, and its error was added to each variant's." * titrated(self.base.fit),
             "A censored level stood at its expectation without a variant." * bool(self.base.cohort.censored.any()),
         ]
         return (" ".join(filter(None, sentences)),)
