@@ -50,7 +50,7 @@ def fit(
     return replace(
         result,
         suspects=screening.suspects,
-        suspect_sites=[*names, *result.suspect_sites],
+        suspect_sites=names,
         notes=[*screening.notes, *result.notes],
         fit_seconds=result.fit_seconds + seconds,
     )

@@ -19,7 +19,8 @@ class Forecasts:
 
     `patient` and `site` are the data's codes. `earlier` counts the patient's levels before this one. `day` is DAY, and
     `usual` the last level times the ratio of the doses; either is NaN where there is none. `centre` is the
-    forecast's geometric mean, and `below` its chance of a lower level than was found.
+    forecast's geometric mean, and `below` its chance of a lower level than was found. `site_sd` is the model's
+    doubt in the site's ln level.
     """
 
     line: Integers
@@ -34,6 +35,7 @@ class Forecasts:
     centre: Floats
     below: Floats
     usual: Floats
+    site_sd: Floats
     sites: Sequence[str] = ()
 
     def __len__(self) -> int:
@@ -55,10 +57,11 @@ def forecast_levels(model: Model, data: Dataset, wanted: Flags | None = None, *,
     kept = np.flatnonzero(wanted[seen.rows] & (seen.median > 0))
     kept = kept[np.argsort(seen.rows[kept])]
     levels, (earlier, usual) = data.take(seen.rows[kept]), _pasts(data)
+    site = np.zeros_like(levels.patient) if levels.site is None else levels.site
     return Forecasts(
         line=levels.lines,
         patient=levels.patient,
-        site=np.zeros_like(levels.patient) if levels.site is None else levels.site,
+        site=site,
         earlier=earlier[seen.rows[kept]],
         day=levels.columns.get("DAY", np.full(len(levels), np.nan)),
         observed=levels.column("DV"),
@@ -68,6 +71,7 @@ def forecast_levels(model: Model, data: Dataset, wanted: Flags | None = None, *,
         centre=np.exp(seen.centre[kept]),
         below=seen.below[kept],
         usual=usual[seen.rows[kept]],
+        site_sd=np.array([probes.site_sd(model, name) for name in list(data.sites) or [None]])[site],
         sites=data.sites,
     )
 

@@ -15,13 +15,18 @@ from farm.engine.values import Flags, Floats, Integers
 
 # Values and their prior chances: the SD of honest sites' ln levels, and the share of sites with a fault.
 SITE_SDS = {0.03: 0.15, 0.06: 0.2, 0.1: 0.3, 0.15: 0.2, 0.2: 0.14, 0.25: 0.01}
-FAULT_RATES = {0.01: 0.6, 0.1: 0.3, 0.3: 0.1}
+FAULT_RATES = {0.02: 0.5, 0.12: 0.3, 0.3: 0.2}
 # An honest site may have another assay.
 ASSAY_CHANCE, ASSAY_SD = 0.1, 0.18
 # Factor, the SD of its logarithm, and chance: two, three and four intakes a day, a molar unit, two prefixes, any other.
-FAULTS = ((2, 0, 0.35), (3, 0, 0.1), (4, 0, 0.03), (3.2, 0.25, 0.2), (10, 0, 0.04), (1000, 0, 0.13), (1, 4, 0.15))
+FAULTS = ((2, 0, 0.4), (3, 0, 0.1), (4, 0, 0.03), (3.2, 0.25, 0.2), (10, 0, 0.04), (1000, 0, 0.13), (1, 4, 0.1))
+# With nothing published to go by, an account in which most sites are wrong has this much of its weight.
+MOSTLY_WRONG = 0.03
 # Most faults raise the level for the dose.
 RAISING = 0.85
+# Halved doses leave a site's levels ordinary, while an honest site as far out has them higher by about this much.
+# The evidence is kept within bounds, since sites aim at different levels.
+HONEST_HEIGHT, HEIGHT_SD, HEIGHT_EVIDENCE = 0.33, 0.2, (0.5, 3.0)
 # A published level may be in another unit itself.
 ASTRAY_CHANCE, ASTRAY_SD = 0.02, 4.0
 # A patient counts as no further from the site's centre than this many SDs.
@@ -35,22 +40,24 @@ class Offsets:
     values: Floats
     errors: Floats
     chances: Floats
-    centre: float
 
 
-def judge(gaps: Gaps, patient: Integers, site: Integers, voters: Flags) -> Offsets:
-    """Only the `voters` are judged, and only they are judged against."""
+def judge(gaps: Gaps, patient: Integers, site: Integers, voters: Flags, heights: Floats) -> Offsets:
+    """Only the `voters` are judged, and judged against. `heights` are the sites' ln levels, whatever the dose."""
     centres, errors = _centres(gaps, patient, site, voters)
     reach = groups.medians(gaps.reach, site)[voters]
     grid = _grid(centres[voters], errors[voters], gaps.published_sd is not None)
-    logs, chances = _accounts(centres[voters] - grid[:, None], errors[voters], reach)
+    apart = centres[voters] - grid[:, None]
+    logs, chances = _accounts(apart, errors[voters], reach, _halved(apart, errors[voters], heights[voters]))
     if gaps.published_sd is not None:
         near, astray = _normal(grid, gaps.published_sd**2), _normal(grid, ASTRAY_SD**2)
         logs += np.log((1 - ASTRAY_CHANCE) * near + ASTRAY_CHANCE * astray + 1e-300)
+    else:
+        logs += math.log(MOSTLY_WRONG) * (2 * np.sum(chances > 0.5, axis=2) > voters.sum())
     weights = np.exp(logs - logs.max())
     centre, faulty = float(grid[weights.sum(axis=0).argmax()]), np.zeros(len(voters))
     faulty[voters] = np.einsum("ag,ags->s", weights, chances) / weights.sum()
-    return Offsets(centres - centre, errors, faulty, centre)
+    return Offsets(centres - centre, errors, faulty)
 
 
 def _centres(gaps: Gaps, patient: Integers, site: Integers, voters: Flags) -> tuple[Floats, Floats]:
@@ -77,17 +84,26 @@ def _grid(centres: Floats, errors: Floats, published: bool) -> Floats:
     return np.linspace(low, high, min(math.ceil((high - low) / 0.025), 800))
 
 
-def _accounts(apart: Floats, errors: Floats, reach: Floats) -> tuple[Floats, Floats]:
+def _halved(apart: Floats, errors: Floats, heights: Floats) -> Floats:
+    """For each centre and site: the evidence for halved doses in its height over that of the sites near the centre."""
+    near = _normal(apart, errors**2 + ASSAY_SD**2)
+    above = heights - np.sum(near * heights, axis=1, keepdims=True) / near.sum(axis=1, keepdims=True)
+    logs = (HONEST_HEIGHT / 2 - above) * HONEST_HEIGHT / HEIGHT_SD**2
+    return np.where(apart > 0, np.exp(np.clip(logs, *np.log(HEIGHT_EVIDENCE))), 1.0)
+
+
+def _accounts(apart: Floats, errors: Floats, reach: Floats, halved: Floats) -> tuple[Floats, Floats]:
     """For each SD and rate, and each centre: the log weight, and each site's chance of a fault.
 
     The weight takes faults as likely in either direction, or of two sites the higher would always be to blame.
     """
-    logs, chances = [], []
+    logs, chances, evidence = [], [], {2: halved}
     for sd, sd_chance in SITE_SDS.items():
         variance = (sd * reach) ** 2 + errors**2
         honest = (1 - ASSAY_CHANCE) * _normal(apart, variance) + ASSAY_CHANCE * _normal(apart, variance + ASSAY_SD**2)
         faulty = 1e-300 + sum(
-            chance * _normal(np.abs(apart) - math.log(factor), variance + spread**2) for factor, spread, chance in FAULTS
+            chance * evidence.get(factor, 1.0) * _normal(np.abs(apart) - math.log(factor), variance + spread**2)
+            for factor, spread, chance in FAULTS
         )
         directed = faulty * np.where(apart > 0, RAISING, 1 - RAISING)
         for rate, rate_chance in FAULT_RATES.items():

@@ -31,9 +31,10 @@ def lots(data: Dataset) -> Floats:
     return np.random.default_rng(SEED).random(len(data.ids))
 
 
-def sample(data: Dataset, rows: Flags, most_rows: int) -> Flags:
+def sample(data: Dataset, rows: Flags, most_rows: int, least_patients: int = 0) -> Flags:
     """By patient: some of those with any of `rows`, who together have `most_rows` of them or just over."""
     counts = np.bincount(data.patient[rows], minlength=len(data.ids))
+    most_rows = max(most_rows, least_patients * int(counts.sum()) // max(int(np.count_nonzero(counts)), 1))
     if counts.sum() <= most_rows:
         return counts > 0
     lot = np.where(counts > 0, lots(data), np.inf)

@@ -17,8 +17,8 @@ from farm.engine.model import Model
 from farm.engine.results import Suspect
 from farm.engine.values import Flags, Floats, Integers
 
-# A site is left out at this chance of a fault, and named in a note at the lower one.
-SURE, DOUBTFUL = 0.6, 0.3
+# Chances of a fault at which a site is named in a note, left out, and left out though half of the sites are in doubt.
+DOUBTFUL, SURE, CERTAIN = 0.3, 0.6, 0.97
 LEAST_OFFSET, OFFSET_ERRORS = math.log(1.5), 3.0
 # With fewer patients, who may all have missed their doses, only an offset outside these bounds counts.
 LEAST_PATIENTS, GROSS = 5, (-math.log(100), math.log(20))
@@ -59,10 +59,6 @@ def without_sites(data: Dataset, names: Collection[str]) -> Dataset:
     return data.take(np.flatnonzero(np.array([name not in names for name in data.sites])[data.site]))
 
 
-def unexplained(site: str, factor: float) -> Suspect:
-    return Suspect(site, factor, "unknown", f"{_apart(factor)} Check the unit of the levels, and that doses are daily.")
-
-
 def _sample(data: Dataset, site: Integers, rows: Flags) -> Flags:
     """By patient, with no regard to the levels."""
     if rows.sum() <= SAMPLE_LEVELS:
@@ -90,15 +86,19 @@ def _screened(gaps: Gaps, levels: Dataset) -> Screening:
     voters = ~np.isin(np.arange(len(names)), list(switches))
     if not voters.any():
         return Screening(notes=["Every site's levels change by a large factor part way, so none was left out."])
-    offsets = judge(gaps, patient, site, voters)
-    patients = np.bincount(site[np.unique(patient, return_index=True)[1]])
-    faulty, doubtful = _verdicts(offsets, patients, voters)
     heights = groups.medians(np.log(levels.column("DV")), site)
+    offsets = judge(gaps, patient, site, voters, heights)
+    patients = np.bincount(site[np.unique(patient, return_index=True)[1]])
+    faulty, doubtful = _verdicts(offsets, patients, voters, gaps.published_sd is not None)
     heights -= np.median(heights[voters & ~faulty])
     suspects = {index: _switched(names[index], switch) for index, switch in switches.items()}
-    suspects |= {index: _shifted(names[index], offsets.values[index], heights[index]) for index in np.flatnonzero(faulty)}
+    suspects |= {
+        index: _shifted(names[index], offsets.values[index], heights[index]) for index in np.flatnonzero(faulty)
+    }
+    notes = _notes(
+        [names[index] for index in np.flatnonzero(doubtful)], float(np.ptp(offsets.values[voters & ~faulty]))
+    )
     factors = dict(zip(names, np.exp(offsets.values).tolist(), strict=True))
-    notes = _notes([names[index] for index in np.flatnonzero(doubtful)], float(np.ptp(offsets.values[voters & ~faulty])))
     return Screening([suspects[index] for index in sorted(suspects)], notes, factors)
 
 
@@ -110,13 +110,15 @@ def _clocks(levels: Dataset, site: Integers) -> dict[str, Floats]:
     return clocks | ({"DAY": levels.columns["DAY"]} if "DAY" in levels.columns else {})
 
 
-def _verdicts(offsets: Offsets, patients: Integers, voters: Flags) -> tuple[Flags, Flags]:
-    """The sites to leave out, which are never all, and those in doubt."""
+def _verdicts(offsets: Offsets, patients: Integers, voters: Flags, published: bool) -> tuple[Flags, Flags]:
+    """The sites to leave out, and those in doubt. It takes a majority of the sites, or a publication, to say."""
     values = offsets.values
     clear = np.abs(values) > np.maximum(LEAST_OFFSET, OFFSET_ERRORS * offsets.errors)
     clear &= (patients >= LEAST_PATIENTS) | (values < GROSS[0]) | (values > GROSS[1])
-    faulty = clear & (offsets.chances > SURE)
-    faulty &= (voters & ~faulty).any()
+    tied = not published and offsets.chances.sum() > voters.sum() / 2 - 0.15
+    faulty = clear & (offsets.chances > (CERTAIN if tied else SURE))
+    if np.sum(voters & ~faulty) <= (0 if published else faulty.sum()):
+        return np.zeros_like(faulty), voters
     return faulty, ~faulty & (offsets.chances > DOUBTFUL)
 
 
@@ -138,7 +140,7 @@ def _shifted(site: str, offset: float, height: float) -> Suspect:
         return Suspect(site, factor, "dose", f"{_apart(factor)} {hint}")
     if height / offset >= 0.5 and abs(offset) > math.log(2.3):
         return Suspect(site, factor, "unit", f"{_apart(factor)} They may be in another unit, {_example(factor)}.")
-    return unexplained(site, factor)
+    return Suspect(site, factor, "unknown", f"{_apart(factor)} Check the unit of the levels, and that doses are daily.")
 
 
 def _switched(site: str, switch: Switch) -> Suspect:

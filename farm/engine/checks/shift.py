@@ -1,15 +1,21 @@
 """How far a new model would move doses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from farm.engine.checks.samples import exact, of_patients, rounded, sample
+from farm.engine.checks.probes import probes_of
+from farm.engine.checks.samples import LEAST_PATIENTS, exact, measured, of_patients, rounded
+from farm.engine.checks.subgroups import Kind, Subgroup, home_sites, sampled, subgroups
 from farm.engine.dataset import Dataset
-from farm.engine.families import family_of
+from farm.engine.errors import DataError, ModelError, Refusal
 from farm.engine.model import Model
+from farm.engine.values import Floats
+
+EDGES = (-0.5, -0.25, -0.1, -0.05, 0.05, 0.1, 0.25, 0.5)
+STAND_INS = 100
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class Group:
     `own_patients` is None with fewer than 10. `change` is the larger move: 0.25 for a ratio of 1.25 or of 1/1.25.
     """
 
-    kind: Literal["all", "site", "column", "history"]
+    kind: Kind
     name: str
     label: str
     patients: int | None
@@ -49,13 +55,91 @@ class Shift:
 
 
 def dose_shift(old: Model, new: Model, data: Dataset, *, level: float | None = None) -> Shift:
-    """Of the dose that gives `level`, such as the window's centre. By default that is the pool's median level."""
-    patients = len(np.unique(data.patient))
-    data = of_patients(data, sample(data, exact(data), 5000))
-    before, after = (family_of(model).predict(model, data) for model in (old, new))
-    fresh, own = (
-        np.log(a / b)[exact(data)].mean() for a, b in ((before.site, after.site), (before.patient, after.patient))
+    """Of the dose that gives `level`, such as the window's centre. By default that is the pool's median level.
+
+    Refuses models of different families, and one that cannot dose.
+    """
+    if old.family != new.family:
+        raise ModelError("doses can be compared only between models of one family")
+    if not (rows := exact(data)).any():
+        raise Refusal("the data hold no level, so there is no patient whose dose could be compared")
+    everyone = np.bincount(data.patient[measured(data)], minlength=len(data.ids)) > 0
+    splits, home = list(subgroups((old, new), data)), home_sites(data)
+    chosen, weights = sampled(data, everyone, home, splits)
+    some = of_patients(data, chosen)
+    moves = Moves(old, new, some, level or float(np.median(some.column("DV")[rows[chosen[data.patient]]])), weights)
+    overall = moves.of(Subgroup("all", "", "All patients", everyone[chosen]), int(everyone.sum()))
+    groups = [
+        replace(
+            overall,
+            kind="history",
+            label="No level yet",
+            patients=0,
+            own_patients=None,
+            change=_change(overall.new_patients),
+        )
+    ]
+    for split in splits:
+        groups += [moves.of(replace(split, members=split.members[chosen]), int(np.count_nonzero(split.members)))]
+    counts, home = np.bincount(home[everyone], minlength=len(data.sites)), home[chosen]
+    groups += [
+        moves.of(Subgroup("site", site, f"Site {site}", home == code), int(counts[code]))
+        for code, site in enumerate(data.sites)
+    ]
+    groups = [group for group in groups if group.new_patients or group.own_patients]
+    return Shift(
+        overall, groups, max([overall, *groups], key=lambda group: group.change), moves.bands(int(everyone.sum()))
     )
-    change = float(np.expm1(max(abs(fresh), abs(own))))
-    overall = Group("all", "", "All patients", rounded(patients), float(np.exp(fresh)), float(np.exp(own)), change)
-    return Shift(overall, [], overall, [])
+
+
+class Moves:
+    """ln(new dose / old dose) of a sample of patients, with a row for each measure that a dose may aim at."""
+
+    def __init__(self, old: Model, new: Model, data: Dataset, level: float, weights: Floats) -> None:
+        self._models, self._level, self._weights = (old, new), level, weights
+        self._fresh, self._own = self._moves(data, given_levels=False), self._moves(data, given_levels=True)
+        if np.isnan(self._fresh).all() or np.isnan(self._own).all():
+            raise ModelError("one of the models gives no dose for the pool's patients")
+        self._stand_ins = of_patients(data, np.arange(len(data.ids)) % -(-len(data.ids) // STAND_INS) == 0)
+
+    def _moves(self, data: Dataset, given_levels: bool) -> Floats:
+        old, new = (probes_of(model).log_doses(model, data, self._level, given_levels) for model in self._models)
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isfinite(new - old), new - old, np.nan)
+
+    def of(self, group: Subgroup, patients: int) -> Group:
+        """Of fewer than 10 patients it tells only what the models say of anyone like them."""
+        fresh, own, members = None, None, group.members
+        if patients >= LEAST_PATIENTS or group.kind == "all":
+            fresh = _ratio(self._fresh[:, members], self._weights[members])
+        elif (others := group.stand_ins(self._stand_ins)) is not None:
+            fresh = self._of_stand_ins(others)
+        if patients >= LEAST_PATIENTS:
+            own = _ratio(self._own[:, members], self._weights[members])
+        fresh = None if group.kind == "history" else fresh
+        return Group(group.kind, group.name, group.label, rounded(patients), fresh, own, _change(fresh, own))
+
+    def _of_stand_ins(self, others: Dataset) -> float | None:
+        """None where a model is undefined for them, as log(X) is at 0."""
+        try:
+            return _ratio(self._moves(others, given_levels=False), np.ones(len(others.ids)))
+        except DataError:
+            return None
+
+    def bands(self, patients: int) -> list[Band]:
+        largest = np.nan_to_num(np.abs(self._own), nan=-1).argmax(axis=0)
+        changes = np.expm1(self._own[largest, np.arange(len(largest))])
+        known = ~np.isnan(changes)
+        weights = np.bincount(np.digitize(changes[known], EDGES), self._weights[known], len(EDGES) + 1)
+        counts = (weights * patients / self._weights.sum()).tolist()
+        return [Band(*ends, rounded(count)) for ends, count in zip(pairwise([None, *EDGES, None]), counts, strict=True)]
+
+
+def _ratio(moves: Floats, weights: Floats) -> float | None:
+    """The geometric mean, by the measure that moves most."""
+    means = [np.average(row[known], weights=weights[known]) for row in moves if (known := ~np.isnan(row)).any()]
+    return float(np.exp(np.clip(max(means, key=abs), -50, 50))) if means else None
+
+
+def _change(*ratios: float | None) -> float:
+    return max((max(ratio, 1 / ratio) - 1 for ratio in ratios if ratio), default=0.0)

@@ -1,20 +1,125 @@
-"""Forecasts of measured levels, each from the patient's posterior before it."""
+"""Forecasts of measured levels, each from the patient's posterior before it.
+
+The posterior forecasts a level with every dose taken. This family's fit does not learn how often doses are missed, so
+for each patient that one share is taken from the other patients of the table.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from farm.engine.checks.probes import Foreseen
+from farm.engine.compartmental.diagnostics import usable
+from farm.engine.compartmental.events import read_events
+from farm.engine.compartmental.history import MAX_LEVELS, History
 from farm.engine.compartmental.model import Compartmental
-from farm.engine.compartmental.posterior import PatientPosterior
+from farm.engine.compartmental.sampler import DRAWS, Cloud, Sampler, assayed
+from farm.engine.compiled import in_threads
 from farm.engine.dataset import Dataset
-from farm.engine.values import Flags
+from farm.engine.values import Flags, Floats, Integers
+
+# A forecast is kept as so many equally likely values.
+POINTS = 200
+# The share of missed doses is that which explains the levels below this quantile of their forecasts.
+TAIL = 0.02
+PRIOR_LEVELS, MOST_MISSED = 10.0, 0.25
+# On the log scale. A fit leaves such levels out, while smaller falls are part of its residual already.
+FALL, FALL_SD = 1.2, 0.5
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """ln of the level in a row, in rising order: with doses taken, and with some missed."""
+
+    row: int
+    taken: Floats
+    missed: Floats
+
+
+class Forecaster(Sampler):
+    """Forecasts each level for a patient who has not just changed. The fit's residual holds the pool's changes."""
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self.forecasts: list[Floats] = []
+
+    def _taken_in(self, cloud: Cloud, count: int) -> Cloud:
+        history, unknowns = self.history, cloud.unknowns.copy()
+        if count > 1 and history.model.safeguards:
+            unknowns[history.jumps[count - 2]] = 0.0
+        levels = history.predicted(unknowns, count)[-1]
+        self.forecasts.append(assayed(history, unknowns, levels, self.rng.standard_normal(DRAWS)))
+        return super()._taken_in(cloud, count) if count < len(history.levels) else cloud
 
 
 def forecast(model: Compartmental, data: Dataset, wanted: Flags) -> Foreseen:
-    found = []
-    for patient in np.unique(data.patient[wanted]):
-        rows = np.flatnonzero(data.patient == patient)
-        row_of = dict(zip(data.lines[rows].tolist(), rows.tolist(), strict=True))
-        for one in PatientPosterior(model, data.take(rows)).readings:
-            found.append([row_of[one.line], one.low90, one.expected, one.high90, np.log(one.expected), one.p_lower])
-    places, *columns = np.reshape(found, (-1, 6)).T
-    return Foreseen(places.astype(np.int64), *columns)
+    patients = _patients(model, data, wanted) if wanted.any() else []
+
+    def some(start: int, stop: int) -> list[Outlook]:
+        return [one for rows, levels in patients[start:stop] for one in _outlooks(model, data, rows, levels, wanted)]
+
+    outlooks = [one for part in in_threads(some, len(patients)) for one in part]
+    rows = np.array([one.row for one in outlooks], dtype=np.int64)
+    levels = data.take(rows)
+    logs = np.log(levels.column("DV"))
+    chances = _missed_chances(outlooks, logs, levels) * model.safeguards
+    table = np.reshape([_mixed(*each) for each in zip(outlooks, chances, logs, strict=True)], (-1, 5)).T
+    low, median, high = np.exp(table[:3])
+    return Foreseen(rows, low, median, high, table[3], table[4])
+
+
+def _patients(model: Compartmental, data: Dataset, wanted: Flags) -> list[tuple[Integers, Integers]]:
+    """For each: the rows, and those of the levels in order of time."""
+    events, order = read_events(model, data), np.argsort(data.patient, kind="stable")
+    rows = np.split(order, np.cumsum(np.bincount(data.patient)))
+    levels = events.table.source[usable(events)]
+    by_patient = np.split(levels, np.flatnonzero(np.diff(data.patient[levels])) + 1)
+    return [(rows[data.patient[own[0]]], own) for own in by_patient if wanted[own].any()]
+
+
+def _outlooks(model: Compartmental, data: Dataset, rows: Integers, levels: Integers, wanted: Flags) -> list[Outlook]:
+    """A posterior takes in only so many levels, so a long history is read in windows that overlap by half."""
+    found: list[Outlook] = []
+    own, most, pending = data.take(rows), MAX_LEVELS[model.safeguards], np.flatnonzero(wanted[levels])
+    falls = np.minimum(np.random.default_rng(model.seed).normal(-FALL, FALL_SD, DRAWS), 0)
+    while len(pending):
+        end = int(pending[-1]) + 1
+        hidden = replace(own, columns={**own.columns, "MDV": 1.0 * ~np.isin(rows, levels[:end])})
+        forecaster = Forecaster(History(model, hidden))
+        forecaster.run()
+        with np.errstate(all="ignore"):
+            logs = np.log(forecaster.forecasts)
+        served = pending >= (0 if end <= most else end - most // 2)
+        for place in pending[served]:
+            draws = logs[place - end][np.isfinite(logs[place - end])]
+            if len(draws) >= POINTS:
+                found.append(Outlook(int(levels[place]), _points(draws), _points(draws + falls[: len(draws)])))
+        pending = pending[~served]
+    return found
+
+
+def _points(draws: Floats) -> Floats:
+    return np.sort(draws)[((np.arange(POINTS) + 0.5) * len(draws) / POINTS).astype(np.int64)]
+
+
+def _missed_chances(outlooks: list[Outlook], logs: Floats, levels: Dataset) -> Floats:
+    """By the method of moments, leaving out each level's own patient. Confirmed doses were not missed."""
+    doubtful = levels.columns.get("CONFIRMED", np.zeros(len(levels))) != 1
+    limits = np.array([np.quantile(one.taken, TAIL, method="hazen") for one in outlooks])
+    caught = np.array([np.mean(one.missed < limit) for one, limit in zip(outlooks, limits, strict=True)])
+    excess, expected = (
+        values.sum() - np.bincount(levels.patient, values)[levels.patient]
+        for values in (doubtful * ((logs < limits) - TAIL), doubtful * (caught - TAIL))
+    )
+    chances: Floats = doubtful * np.clip(excess / (expected + PRIOR_LEVELS), 0, MOST_MISSED)
+    return chances
+
+
+def _mixed(outlook: Outlook, chance: float, log_level: float) -> list[float]:
+    """The three quantiles and the mean of ln level, and the chance of a lower one."""
+    values = np.concatenate([outlook.taken, outlook.missed])
+    weights, order = np.repeat([1 - chance, chance], POINTS) / POINTS, np.argsort(values)
+    order = order[weights[order] > 0]
+    below = np.cumsum(weights[order]) - weights[order] / 2
+    quantiles = np.interp([0.05, 0.5, 0.95], below, values[order]).tolist()
+    return [*quantiles, float(weights @ values), float(np.interp(log_level, values[order], below))]
