@@ -5,10 +5,10 @@ from pathlib import Path
 
 from farm.commands.files import naming, show, show_json
 from farm.commands.inputs import load_data, load_model
-from farm.commands.terminal import printable
 from farm.engine.checks.forecasts import Forecasts, Score, drift, forecast_levels, score, score_usual
 from farm.engine.checks.probes import probes_of
 from farm.engine.errors import DataError
+from farm.studies.rendering.layout import printable
 
 LABELS = {
     "first": "First levels",

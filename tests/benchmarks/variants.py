@@ -23,6 +23,7 @@ from farm.tables.genotypes import Variants, open_genotypes
 from tests.studies.simulated import care, dataset, genotyped, genotypes, model, people
 
 PATIENTS, VARIANTS, SAMPLE = 2000, 10_000, 40
+EFFECT = 0.15
 MANAGE = Path(__file__).parents[2] / "manage.py"
 # Run from a small process, since a child's peak memory starts at its parent's.
 PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"  # noqa: E501
@@ -37,7 +38,7 @@ def write_genotypes(path, ids, dosages, repeats=1):
 
 
 def speed(runs):
-    levels, ids, chunk = genotyped(patients=PATIENTS, variants=VARIANTS, effect=0.15)
+    levels, ids, chunk = genotyped(patients=PATIENTS, variants=VARIANTS, effect=EFFECT)
     chunk.dosages[np.random.default_rng(1).random(chunk.dosages.shape) < 0.02] = np.nan
     data, textbook = dataset(levels), model(safeguards=False)
     with TemporaryDirectory() as name:
@@ -79,7 +80,7 @@ def command(folder, file):
 
 
 def agreement(screen, chunk, theirs):
-    found = screen.tally(Variants(chunk.names[:SAMPLE], chunk.dosages[:SAMPLE]))
+    found = screen.run([Variants(chunk.names[:SAMPLE], chunk.dosages[:SAMPLE])]).tally
     ours = {one.name: one for one in found.strongest}
     for key in theirs[0]:
         gap = max(abs(getattr(ours[name], key) - peer[key]) for name, peer in zip(chunk.names, theirs, strict=False))
@@ -101,7 +102,7 @@ def screened(seed, scenario, effect):
         own, adjust = own + 0.4 * table.ANCESTRY.to_numpy(), ["ANCESTRY"] * scenario.endswith(", adjusted")
     levels = care(rng, table, own + effect * (dosages[0] - 0.6), 1500, routine=scenario == "routine care")
     screen = Screen(model(), dataset(levels), list(table.ID), adjust)
-    return screen.tally(Variants([f"rs{number}" for number in range(1000)], dosages))
+    return screen.run([Variants([f"rs{number}" for number in range(1000)], dosages)]).tally
 
 
 def errors(runs):
@@ -111,19 +112,19 @@ def errors(runs):
     for scenario in ("normal", "routine care", "extreme patients", "two ancestries", "two ancestries, adjusted"):
         outcomes, nominal, effects = [], [], []
         for seed in range(runs):
-            tally = screened(seed, scenario, 0.17)
+            tally = screened(seed, scenario, EFFECT)
             judged = judge(tally, 0.05)
             kinds = [{one.variant.name for one in judged if one.adjusted < 0.05}]
             kinds.append({one.variant.name for one in judged if one.verdict == MEETS})
             outcomes.append([*(bool(names - {"rs0"}) for names in kinds), *("rs0" in names for names in kinds)])
             nominal.append(np.mean([one.p < 0.05 for one in tally.strongest if one.name != "rs0"]))
-            effects += [
-                (one.effect, abs(one.effect - 0.17) < 1.96 * one.se) for one in tally.strongest if one.name == "rs0"
-            ]
+            size = next(one.size for one in judged if one.variant.name == "rs0")
+            effects.append((size.estimate, size.interval.low < EFFECT < size.interval.high))
         shares, (mean, covered) = np.mean(outcomes, axis=0), np.mean(effects, axis=0)
         print(f"  {scenario:26}", "{:6.1%} /{:6.1%}  {:6.1%} /{:6.1%}".format(*shares), end="")
         print(
-            f"   null p < 0.05: {np.mean(nominal):.1%}   effect {mean:.3f} of 0.17, covered {covered:.1%}", flush=True
+            f"   null p < 0.05: {np.mean(nominal):.1%}   effect {mean:.3f} of {EFFECT}, covered {covered:.1%}",
+            flush=True,
         )
 
 

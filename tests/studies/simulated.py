@@ -39,8 +39,8 @@ def people(rng, count):
     return pd.DataFrame({"ID": [f"patient-{number}" for number in range(count)], **flags})
 
 
-def care(rng, patients, own, levels, *, routine=False, smoking=-0.35, habit=0.0, residual=None):
-    """A row for each level. `own` is each patient's ln level above the typical one, and `habit` moves the first ln dose.
+def care(rng, patients, own, levels, *, routine=False, smoking=-0.35, habit=0.0):
+    """A row for each level. `own` is each patient's ln level above the typical, and `habit` moves the first ln dose.
 
     In routine care most patients arrive on a titrated dose, each level moves the next dose, and some doses are missed.
     """
@@ -51,7 +51,7 @@ def care(rng, patients, own, levels, *, routine=False, smoking=-0.35, habit=0.0,
     for visit in range(stays.max()):
         dose = dose if routine else 25.0 * rng.integers(4, 29, size=count)
         missed = routine * (rng.random(count) < 0.08) * rng.uniform(0.8, 1.7, count)
-        error = residual(count) if residual else rng.normal(0, 0.25, count)
+        error = rng.normal(0, 0.25, count)
         level = np.exp(base + np.log(dose / 300) + error - missed)
         rows.append(patients.assign(TIME=500.0 * visit, DOSE=dose, DV=level)[stays > visit])
         dose = dose * np.where((level < 350) | (level > 600), np.sqrt(460 / level), 1)

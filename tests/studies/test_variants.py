@@ -20,7 +20,7 @@ LEVELS, IDS, CHUNK = genotyped()
 
 
 def results(given, levels, chunk, ids=IDS, **options):
-    return {one.name: one for one in Screen(given, dataset(levels), ids, **options).tally(chunk).strongest}
+    return {one.name: one for one in Screen(given, dataset(levels), ids, **options).run([chunk]).tally.strongest}
 
 
 def verdicts(report):
@@ -65,7 +65,9 @@ def test_with_sites_and_a_held_term_it_is_the_dense_fit_at_the_held_site_varianc
 
     best = minimize_scalar(lambda at: dense(at)[0], bounds=(1, 5)).x
     assert (one.effect, one.patient_variance / one.residual_variance) == pytest.approx((dense(best)[1], best), rel=1e-5)
-    assert one.statistic == pytest.approx(null.minus2ll - full.minus2ll, abs=0.3)
+    # Holding a variance can only lose likelihood.
+    assert one.statistic < null.minus2ll - full.minus2ll
+    assert one.refit.effect == pytest.approx(full.estimates["fixed.g"].estimate)
 
 
 def test_a_variant_that_explains_all_the_variation_between_patients():
@@ -87,6 +89,12 @@ def test_on_routine_data_the_effect_is_whole_and_chance_has_its_rate():
     assert abs(planted.effect - 0.4) < 2.5 * planted.se
     assert results(TEXTBOOK, levels, chunk, ids)["rs0"].effect < 0.3
     assert np.mean([one.p < 0.05 for one in found.values()]) == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_variant_that_lowers_levels_steeply_is_not_taken_for_missed_doses():
+    levels, ids, chunk = genotyped(patients=4000, variants=1, effect=-0.9, routine=True)
+    row = screen_variants(model(), dataset(levels), ids, [chunk]).table("Effects").records()[0]
+    assert row["Change in level"].low < 100 * np.expm1(-0.9) < row["Change in level"].high
 
 
 def test_a_few_extreme_patients_pass_the_plain_test_and_fail_the_second_criterion():
@@ -120,7 +128,7 @@ def test_ancestry_is_adjusted_for():
 
 
 def test_holm_is_that_of_statsmodels():
-    judged = judge(Screen(TEXTBOOK, dataset(LEVELS), IDS).tally(CHUNK), 0.05)
+    judged = judge(Screen(TEXTBOOK, dataset(LEVELS), IDS).run([CHUNK]).tally, 0.05)
     expected = multipletests([one.variant.p for one in judged], method="holm")[1]
     assert [one.adjusted for one in judged] == pytest.approx(expected, abs=0)
 

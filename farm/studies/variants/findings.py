@@ -9,7 +9,7 @@ from scipy.special import log_ndtr, ndtri
 from farm.engine.errors import Refusal
 from farm.studies.effects import Size
 from farm.studies.report import Branch, Cell, Forest, Report, Scatter, Table
-from farm.studies.variants.tally import BIN, BINS, MOST_KEPT, Part, Tally, Tested
+from farm.studies.variants.tally import BIN, BINS, MOST_KEPT, MOST_REFITTED, STRONG, Part, Refit, Tally, Tested
 
 # Strict, since a true variant fails the third criterion this often by chance.
 RESIDUAL_LEVEL = 0.01
@@ -26,6 +26,12 @@ class Judged:
     variant: Tested
     adjusted: float
     verdict: str
+    refit: Refit | None
+
+    @property
+    def size(self) -> Size:
+        found = self.refit or self.variant
+        return Size(found.effect, found.se)
 
 
 def combine_variants(parts: Iterable[Part], *, alpha: float = 0.05) -> Report:
@@ -82,7 +88,11 @@ def judge(tally: Tally, alpha: float) -> list[Judged]:
     """Holm's adjustment of a p-value needs only the smaller ones and the count, so the strongest variants suffice."""
     raw = np.array([one.p for one in tally.strongest])
     adjusted = np.minimum(np.maximum.accumulate(raw * (tally.tested - np.arange(len(raw)))), 1.0)
-    return [Judged(one, p, _verdict(one, p, alpha)) for one, p in zip(tally.strongest, adjusted.tolist(), strict=True)]
+    # A part may have refitted a variant that the whole would not have.
+    return [
+        Judged(one, p, _verdict(one, p, alpha), one.refit if rank < MOST_REFITTED else None)
+        for rank, (one, p) in enumerate(zip(tally.strongest, adjusted.tolist(), strict=True))
+    ]
 
 
 def _verdict(one: Tested, adjusted: float, alpha: float) -> str:
@@ -143,14 +153,21 @@ def _criteria(listed: list[Judged], part: Part) -> Table:
 
 
 def _effects(listed: list[Judged], part: Part) -> Table:
-    def row(one: Tested) -> tuple[Cell, ...]:
-        size = Size(one.effect, one.se)
+    def row(judged: Judged) -> tuple[Cell, ...]:
+        one, size = judged.variant, judged.size
         factor = size.factor(-1 / part.dose_exponent) if part.dose_exponent else None
-        return (one.name, one.counted or "as coded", one.frequency, size.percent(), factor)
+        return (
+            one.name,
+            one.counted or "as coded",
+            one.frequency,
+            size.percent(),
+            judged.refit.dose_factor if judged.refit else factor,
+        )
 
     return Table(
         title="Effects",
-        caption="Of one copy, with 95% intervals. The dose factor takes the dose's exponent as known.",
+        caption=f"Of one copy, with 95% intervals. Up to {MOST_REFITTED} variants with a statistic above {STRONG:g}"
+        " were refitted with the whole model. For the others, the dose factor takes the dose's exponent as known.",
         columns=(
             ("Variant", "text"),
             ("Allele", "text"),
@@ -158,7 +175,7 @@ def _effects(listed: list[Judged], part: Part) -> Table:
             ("Change in level", "percent interval"),
             ("Dose factor", "interval"),
         ),
-        rows=tuple(row(one.variant) for one in listed),
+        rows=tuple(map(row, listed)),
     )
 
 
@@ -171,7 +188,7 @@ def _forest(listed: list[Judged]) -> Forest:
         branches=tuple(
             Branch(
                 label=one.variant.name,
-                value=Size(one.variant.effect, one.variant.se).factor(),
+                value=one.size.factor(),
                 filled=one.verdict == MEETS,
             )
             for one in listed[:MOST_DRAWN]

@@ -1,6 +1,8 @@
 """Tests each variant by Diaz's three criteria, a chunk at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,18 +17,20 @@ from farm.engine.values import Flags, Floats
 from farm.studies.baseline import baseline, without_priors
 from farm.studies.candidates import split
 from farm.studies.cohort import Cohort, complete
+from farm.studies.effects import dose_factor, size_of
 from farm.studies.ratio import titrated
 from farm.studies.report import SMALLEST_COUNT, Report, shown
 from farm.studies.terms import Term, new_name, redundant, terms_of, with_terms
 from farm.studies.variants.findings import combine_variants
 from farm.studies.variants.levels import reduce_levels
-from farm.studies.variants.scan import Results, Scan
-from farm.studies.variants.tally import BIN, BINS, MOST_KEPT, MOST_NAMED, Aside, Part, Tally, Tested
+from farm.studies.variants.scan import Scan
+from farm.studies.variants.tally import BIN, BINS, MOST_REFITTED, STRONG, Aside, Part, Refit, Tally, Tested
 from farm.tables.genotypes import Variants
 
 MOST_UNCALLED = 0.2
 # Few enough that a block's temporaries stay in the processor's cache.
-BLOCK_CELLS = 250_000
+BLOCK_CELLS = 400_000
+COLUMN = "COPIES__"
 
 
 def screen_variants(
@@ -81,7 +85,8 @@ class Screen:
         levels = reduce_levels(self.base)
         if np.count_nonzero(levels.counts > 1) < SMALLEST_COUNT:
             raise NotIdentifiable(f"the two variances need {SMALLEST_COUNT} genotyped patients with a second level")
-        self.scan, self.columns = Scan(levels), np.array([places[data.ids[code]] for code in levels.patients])
+        self.places = np.array([places.get(label, 0) for label in data.ids])
+        self.scan, self.columns = Scan(levels), self.places[levels.patients]
         missed = [f"Levels left out as probably after missed doses: {shown(levels.missed)}."] if levels.missed else []
         slopes = ["Only the intercept varied by patient in the screen."] if model.random.patient.names[1:] else []
         self.notes = (*notes, *more, *self.base.notes, *missed, *slopes)
@@ -95,17 +100,21 @@ class Screen:
         total: int | None = None,
         progress: Progress = silent,
     ) -> Part:
-        tally = Tally()
-        for chunk in chunks:
-            tally += self.tally(chunk)
-            progress(min(tally.seen / (total or tally.seen + 100_000), 1.0), f"{tally.seen:,} variants")
+        tally, leaders = Tally(), dict[Tested, Floats]()
+        for block in self._blocks(chunks):
+            more, strong = self._test(block, tally.floor)
+            tally, leaders = tally + more, leaders | strong
+            leaders = {one: leaders[one] for one in tally.strongest[:MOST_REFITTED] if one in leaders}
+            progress(0.9 * min(tally.seen / (total or tally.seen + 100_000), 1.0), f"{tally.seen:,} variants")
+        progress(0.9, "refitting the strongest")
+        strongest = tuple(self._refitted(one, leaders[one]) if one in leaders else one for one in tally.strongest)
         progress(1.0, "done")
         fitted: Any = self.base.fit.model
         scale = dose_scale(fitted)
         return Part(
             part=part,
             parts=parts,
-            tally=tally,
+            tally=tally.model_copy(update={"strongest": strongest}),
             patient_variance=self.scan.patient_variance,
             residual_variance=self.scan.residual_variance,
             dose_exponent=scale * fitted.value(DOSE) if scale else None,
@@ -130,41 +139,45 @@ class Screen:
         ]
         return (" ".join(filter(None, sentences)),)
 
-    def tally(self, chunk: Variants) -> Tally:
-        names, counted = np.array(chunk.names, dtype=object), chunk.counted or [""] * len(chunk.names)
-        histogram, aside = np.zeros(BINS, dtype=np.int64), dict[str, Aside]()
-        strongest: list[tuple[float, str, dict[str, Any]]] = []
-        for rows, reasons, columns in self.blocks(chunk):
-            for why, flags in reasons.items():
-                if flags.any():
-                    more = Aside(count=int(flags.sum()), names=tuple(sorted(names[rows][flags])[:MOST_NAMED]))
-                    aside[why] = aside.get(why, Aside()) + more
-            tested = ~np.logical_or.reduce(list(reasons.values()))
-            bins = np.minimum(np.sqrt(columns["statistic"][tested]) / BIN, BINS - 1).astype(np.int64)
-            histogram += np.bincount(bins, minlength=BINS)
-            for at in np.flatnonzero(tested):
-                own = {"counted": counted[rows.start + at], **{key: values[at] for key, values in columns.items()}}
-                strongest.append((-round(own["statistic"], 6), names[rows][at], own))
-            strongest = sorted(strongest, key=lambda one: one[:2])[:MOST_KEPT]
-        kept = tuple(Tested(name=name, **own) for _, name, own in strongest)
-        return Tally(histogram=histogram.tolist(), strongest=kept, aside=aside)
-
-    def blocks(self, chunk: Variants) -> Iterator[tuple[slice, dict[str, Flags], dict[str, Any]]]:
-        """Every variant's results, and for each reason those that are set aside, whose results mean nothing."""
-        if np.shape(chunk.dosages) != (len(chunk.names), self.width):
-            raise Refusal("a chunk needs a row for each of its variants, and a column for each id")
+    def _blocks(self, chunks: Iterable[Variants]) -> Iterator[Variants]:
         size = max(16, BLOCK_CELLS // len(self.columns))
-        for rows in (slice(start, start + size) for start in range(0, len(chunk.names), size)):
-            dosages = np.asarray(chunk.dosages[rows]).take(self.columns, axis=1).astype(np.float64)
-            reasons, frequency = _fill(dosages)
-            results = self.scan.test(dosages)
-            usable = ~np.logical_or.reduce(list(reasons.values()))
-            reasons["the model's terms tell already"] = usable & ~results.testable
-            yield rows, reasons, _columns(results, frequency=frequency)
+        for chunk in chunks:
+            if np.shape(chunk.dosages) != (len(chunk.names), self.width):
+                raise Refusal("a chunk needs a row for each of its variants, and a column for each id")
+            for rows in (slice(start, start + size) for start in range(0, len(chunk.names), size)):
+                yield Variants(chunk.names[rows], np.asarray(chunk.dosages[rows]), chunk.counted[rows])
 
+    def _test(self, block: Variants, floor: float) -> tuple[Tally, dict[Tested, Floats]]:
+        """The tally, without the variants whose statistic is below `floor`; and the genotypes of the strong ones."""
+        dosages = block.dosages.take(self.columns, axis=1).astype(np.float64)
+        reasons, frequency = _fill(dosages)
+        results = self.scan.test(dosages)
+        usable = ~np.logical_or.reduce(list(reasons.values()))
+        reasons["the model's terms tell already"], tested = usable & ~results.testable, usable & results.testable
+        figures = {key: values for key, values in vars(results).items() if key != "testable"}
+        figures |= {"p": results.p, "frequency": frequency, "counted": block.counted or [""] * len(dosages)}
+        kept = {
+            at: Tested(name=block.names[at], **{key: values[at] for key, values in figures.items()})
+            for at in np.flatnonzero(tested & (results.statistic >= floor)).tolist()
+        }
+        bins = np.minimum(np.sqrt(results.statistic[tested]) / BIN, BINS - 1).astype(np.int64)
+        tally = Tally(
+            histogram=np.bincount(bins, minlength=BINS).tolist(),
+            strongest=tuple(kept.values()),
+            aside={why: Aside.of(list(compress(block.names, flags))) for why, flags in reasons.items() if flags.any()},
+        )
+        return tally, {one: block.dosages[at].astype(np.float64) for at, one in kept.items() if one.statistic > STRONG}
 
-def _columns(results: Results, **more: Any) -> dict[str, Any]:
-    return {key: values for key, values in vars(results).items() if key != "testable"} | {"p": results.p} | more
+    def _refitted(self, variant: Tested, genotypes: Floats) -> Tested:
+        """By the whole model, which does not take a strong variant's low levels for missed doses."""
+        base, data = self.base, self.base.cohort.data
+        copies = np.nan_to_num(genotypes, nan=2 * variant.frequency)[self.places[data.patient]]
+        term = Term(new_name(COLUMN, base.model, []), COLUMN)
+        fit = base.refit(with_terms(base.model, [term]), replace(data, columns={**data.columns, COLUMN: copies}))
+        if not fit or not (size := size_of(fit, term)):
+            return variant
+        whole = Refit(effect=size.estimate, se=size.se, dose_factor=dose_factor(fit, term, size))
+        return variant.model_copy(update={"refit": whole})
 
 
 def _fill(dosages: Floats) -> tuple[dict[str, Flags], Floats]:

@@ -3,11 +3,20 @@
 from typing import Self
 
 from farm.engine.values import Value
+from farm.studies.report import Interval
 
 MOST_KEPT = 1000
 MOST_NAMED = 50
+# So many of the strongest variants are refitted one by one, if their statistic is above STRONG.
+MOST_REFITTED, STRONG = 30, 16.0
 # The statistics' square roots are counted in bins of this width.
 BIN, BINS = 0.01, 1000
+
+
+class Refit(Value):
+    effect: float
+    se: float
+    dose_factor: Interval | None
 
 
 class Tested(Value):
@@ -22,11 +31,16 @@ class Tested(Value):
     residual_variance: float
     p_patient: float
     p_residual: float
+    refit: Refit | None = None
 
 
 class Aside(Value):
     count: int = 0
     names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, names: list[str]) -> Self:
+        return cls(count=len(names), names=tuple(sorted(names)[:MOST_NAMED]))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(count=self.count + other.count, names=tuple(sorted(self.names + other.names)[:MOST_NAMED]))
@@ -40,6 +54,11 @@ class Tally(Value):
     @property
     def tested(self) -> int:
         return sum(self.histogram)
+
+    @property
+    def floor(self) -> float:
+        """No variant with a lower statistic would be kept."""
+        return self.strongest[-1].statistic - 1e-5 if len(self.strongest) == MOST_KEPT else 0.0
 
     @property
     def seen(self) -> int:
