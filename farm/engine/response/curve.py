@@ -1,10 +1,10 @@
 """The outcome against exposure for the population as a whole, fitted and observed. No single patient shows in it."""
 
 from functools import cache
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from farm.engine.response import hill
 from farm.engine.response.optimum import Optimum
@@ -12,7 +12,7 @@ from farm.engine.response.rows import Rows
 from farm.engine.response.space import STEP, Population, around
 from farm.engine.values import Floats
 
-Z95 = NormalDist().inv_cdf(0.975)
+Z95 = 1.959964
 GRID = 40
 DRAWS = 1024
 MOST_BINS = 8
@@ -36,7 +36,8 @@ def curve(optimum: Optimum, exposure: Floats, *, band: bool) -> dict[str, list[A
     found = {"estimate": middle}
     if band:
         error = optimum.error(np.array([average(1 + place) - middle for place in range(len(space.axes))]) / STEP)
-        found |= {"low": middle - Z95 * error, "high": middle + Z95 * error}
+        reach = error * (Z95 if model.binary else stdtrit(_freedom(optimum), 0.975))
+        found |= {"low": middle - reach, "high": middle + reach}
     lists = {key: (hill.expit(values) if model.binary else values).tolist() for key, values in found.items()}
     return {"exposure": grid.tolist(), "low": [None] * len(grid), "high": [None] * len(grid), **lists}
 
@@ -55,6 +56,12 @@ def bins(rows: Rows, exposure: Floats) -> dict[str, list[Any]]:
                 "patients": patients,
             }
     return {"exposure": [], "mean": [], "patients": []}
+
+
+def _freedom(optimum: Optimum) -> int:
+    """A score's variances are estimated, so its band takes Student's t."""
+    space, rows = optimum.space, optimum.likelihood.rows
+    return max((rows.patients if space.effects else len(rows)) - len(space.fixed_axes), 2)
 
 
 def _rounded(value: float, digits: int) -> float:
@@ -86,5 +93,5 @@ def _spread_rows(optimum: Optimum, population: Population) -> Rows:
 @cache
 def _draws(size: int) -> Floats:
     """A rank-1 lattice of standard normal points, which lies evenly beside the rows' order too."""
-    quantiles = np.array([NormalDist().inv_cdf((index + 0.5) / DRAWS) for index in range(DRAWS)])
+    quantiles = ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
     return quantiles[np.outer(np.arange(DRAWS), np.array([275, 421, 231])[:size]) % DRAWS]

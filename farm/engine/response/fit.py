@@ -46,7 +46,7 @@ def fit(model: Response, data: Dataset, progress: Progress = silent, start: Resp
         minus2ll=minus2ll,
         estimates=estimates,
         individuals=summary.individuals(likelihood, optimum.point, data),
-        optimiser={"evaluations": likelihood.evaluations, "most_nodes": likelihood.ladder[likelihood.rungs.max()]},
+        optimiser={"evaluations": likelihood.evaluations, "most_nodes": likelihood.ladder.size(likelihood.rungs.max())},
         on_boundary=[axis.path for axis, reached in zip(axes, optimum.on_boundary, strict=True) if reached],
         notes=[*notes, *summary.notes(optimum)],
         details=summary.details(optimum),
@@ -69,5 +69,5 @@ def _too_sparse_for_laplace(model: Response, rows: Rows) -> bool:
 def _optimum(space: Space, rows: Rows, start: Response | None, progress: Progress) -> Optimum:
     if not space.axes:
         return optimise(Likelihood(space, rows), Priors(space, constrained=False), np.zeros(0))
-    free = start and {path: value for path, value in start.values.items() if path in space.places}
+    free = {path: value for path, value in start.values.items() if path in space.places} if start else None
     return search(space, rows, free, progress)

@@ -53,7 +53,8 @@ def shifted(model: Response, table: Floats, effects: Floats) -> Floats:
 
 
 def expit(logit: Floats) -> Floats:
-    return 1 / (1 + np.exp(-np.maximum(logit, -700)))
+    odds_against: Floats = np.exp(-np.maximum(logit, -700))
+    return 1 / (1 + odds_against)
 
 
 def predictor(model: Response, table: Floats, log_exposure: Any = 0.0) -> Floats:

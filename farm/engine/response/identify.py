@@ -43,9 +43,11 @@ def check_design(space: Space, rows: Rows, point: Floats) -> None:
     def table(index: int) -> Floats:
         return hill.typical(model, {**rows.covariates, **population.fixed_at(index)}, len(rows))
 
-    ends = [[hill.predictor(model, table(1 + place + side)) for place in places] for side in (0, len(point))]
+    up, down = np.array(
+        [[hill.predictor(model, table(1 + place + side)) for place in places] for side in (0, len(point))]
+    )
     exposed = (table(0)[:, 0] > np.log(hill.NO_EXPOSURE) / 2) | (not model.binary)
-    design = np.subtract(*ends).T[exposed] / (2 * STEP)
+    design = (up - down).T[exposed] / (2 * STEP)
     if not np.isfinite(design).all():
         return
     if model.binary and exposed.any() and np.ptp(rows.outcome[exposed]) == 0:

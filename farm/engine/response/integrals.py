@@ -16,7 +16,8 @@ from farm.engine.values import Floats, Integers
 # For differences of exact first derivatives: in z, and in posterior standard deviations.
 CURVATURE_STEP = 1e-4
 STENCIL_STEP = 2e-3
-LEAST_CURVATURE = 1e-3
+# Of the prior's. Where two peaks merge the curvature vanishes, and nodes must not fly apart.
+LEAST_CURVATURE = 0.1
 
 
 @kernel
@@ -132,7 +133,8 @@ def _best_start(case: Any, mode: Floats, reach: int, z: Floats, score: Floats) -
 def _find_mode(case: Any, mode: Floats, root: Floats, work: Floats, scores: Floats) -> float:
     """Newton's method, with halving. Returns f at the mode."""
     z, step, score = work[0], work[1], scores[0]
-    value, last = _density(case, mode, score), 1.0
+    value: float = _density(case, mode, score)
+    last = 1.0
     for _ in range(100):
         _find_root(case, mode, root, z, step, scores[1])
         decrement = 0.0
@@ -193,16 +195,16 @@ def _follow_nodes(case: Any, mode: Floats, root: Floats, moments: Floats, work: 
 @kernel
 def _integral(case: Any, mode: Floats, root: Floats, rule: Any, moments: Floats, work: Floats, scores: Floats) -> float:
     """ln L. Leaves the posterior mean of the score in `scores[1]`, and M in `moments`."""
-    nodes, log_weights = rule
+    nodes, log_weights, adaptive = rule
     size, count = len(mode), 5 * len(mode) + 1 + 4 * len(case[0])
-    peak = _find_mode(case, mode, root, work, scores)
+    peak: float = _find_mode(case, mode, root, work, scores)
     z, score, total = work[0], scores[0], scores[1]
     total[:count] = 0.0
     moments[:] = 0.0
     mass = 0.0
     for node in range(len(nodes)):
         _move(mode, root, nodes[node], 1.0, z)
-        weight = exp(_density(case, z, score) - peak + log_weights[node])
+        weight = exp(_density(case, z if adaptive else nodes[node], score) - peak + log_weights[node])
         if weight > 1e-18:
             mass += weight
             _add(total, weight, score, count)
@@ -213,7 +215,7 @@ def _integral(case: Any, mode: Floats, root: Floats, rule: Any, moments: Floats,
     for index in range(count):
         total[index] /= mass
     for axis in range(size):
-        peak += log(root[axis, axis])
+        peak += log(root[axis, axis]) if adaptive else 0.0
         for other in range(axis, size):
             moments[axis, other] = moments[axis, other] / mass + (axis == other)
     return peak + log(mass)
@@ -221,12 +223,13 @@ def _integral(case: Any, mode: Floats, root: Floats, rule: Any, moments: Floats,
 
 @kernel
 def integrate(patients: Integers, starts: Integers, whole: Any, rules: Any, reach: int, found: Any) -> None:
-    """`whole` is the case of all rows. `rules` is (nodes, log weights, each rule's first node, each patient's rule).
+    """Fills `found` for these patients: (ln L, modes, roots, derivatives by the loadings and sigma, and by the slots).
 
-    Fills `found` for these patients: (ln L, modes, roots, derivatives by the loadings and sigma, and by the slots).
+    `whole` is the case of all rows. `rules` is (nodes, log weights, each rule's first node, how many of the rules are
+    adaptive, each patient's rule).
     """
     outcome, slots, loadings, multiplied, sigma = whole
-    nodes, log_weights, firsts, rungs = rules
+    nodes, log_weights, firsts, adaptive_rules, rungs = rules
     values, modes, roots, by_shared, by_slots = found
     size, longest = modes.shape[1], 0
     for patient in patients:
@@ -237,9 +240,11 @@ def integrate(patients: Integers, starts: Integers, whole: Any, rules: Any, reac
         case = (outcome[start:stop], slots[start:stop], loadings, multiplied, sigma)
         first, last = firsts[rungs[patient]], firsts[rungs[patient] + 1]
         _best_start(case, mode, reach, work[0], scores[0])
-        value = _integral(case, mode, root, (nodes[first:last], log_weights[first:last]), moments, work, scores)
+        adaptive = rungs[patient] < adaptive_rules
+        rule = (nodes[first:last], log_weights[first:last], adaptive)
+        value = _integral(case, mode, root, rule, moments, work, scores)
         values[patient] = value - ((stop - start) * log(sigma * sqrt(2 * pi)) if sigma else 0.0)
-        if size:
+        if size and adaptive:
             _follow_nodes(case, mode, root, moments, work, scores)
         for index in range(4 * size + 1):
             by_shared[patient, index] = scores[1, size + index]

@@ -1,35 +1,18 @@
 """-2 ln L and its gradient, with as many nodes for each patient as that patient's integral needs."""
 
-from functools import cache
-from itertools import product
-
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
 from farm.engine.compiled import in_threads
 from farm.engine.response import hill
 from farm.engine.response.integrals import integrate
 from farm.engine.response.rows import Rows
+from farm.engine.response.rules import ladder
 from farm.engine.response.space import STEP, Population, Space, around, slopes
 from farm.engine.values import Floats, Integers
 
-# Nodes along each axis, by the number of effects.
-LADDERS = {0: (1,), 1: (7, 15, 31, 63, 127, 255), 2: (5, 9, 15, 25, 41, 65), 3: (3, 5, 8, 12, 18, 27)}
-# In one patient's ln L.
+# In one patient's ln L, by the number of effects.
 TOLERANCES = {0: 0.0, 1: 5e-5, 2: 2e-4, 3: 1e-3}
 THREAD_ROWS = 2000
-
-
-@cache
-def _rules(size: int, ladder: tuple[int, ...]) -> tuple[Floats, Floats, Integers]:
-    """Product rules for a plain integral, end to end, and where each starts."""
-    nodes, log_weights = [], []
-    for count in ladder:
-        places, weights = hermegauss(count)
-        grid = np.array(list(product(range(count), repeat=size)), dtype=np.int64)
-        nodes.append(places[grid])
-        log_weights.append((np.log(weights / weights.sum()) + places**2 / 2)[grid].sum(axis=1))
-    return np.vstack(nodes), np.concatenate(log_weights), np.cumsum([0, *map(len, nodes)])
 
 
 class Likelihood:
@@ -38,7 +21,7 @@ class Likelihood:
     def __init__(self, space: Space, rows: Rows) -> None:
         self.space, self.rows, self.model = space, rows, space.model
         patients, size = rows.patients, len(space.effects)
-        self.ladder = (1,) if self.model.method == "laplace" else LADDERS[size]
+        self.ladder = ladder(size, laplace=self.model.method == "laplace")
         self.rungs = np.zeros(patients, dtype=np.int64)
         self.values, self.modes = np.zeros(patients), np.zeros((patients, size))
         self.roots = np.zeros((patients, size, size))
@@ -63,9 +46,9 @@ class Likelihood:
 
     def refine(self, point: Floats) -> bool:
         """Moves up the ladder each patient whose ln L the next rule changes. Says whether any moved."""
-        if len(self.ladder) == 1:
+        if not (top := self.ladder.top):
             return False
-        population, top = self.space.population(point[None]), len(self.ladder) - 1
+        population = self.space.population(point[None])
         before, doubtful = self.rungs.copy(), np.flatnonzero(self.rungs < top)
         self._integrate(population, doubtful, self.rungs)
         while len(doubtful):
@@ -77,9 +60,9 @@ class Likelihood:
         return bool((self.rungs != before).any())
 
     def error(self, point: Floats) -> float:
-        """A bound of sorts on -2 ln L: what the last rule changed, for the patients who have no finer one left."""
-        last = np.flatnonzero(self.rungs == len(self.ladder) - 1)
-        if len(self.ladder) == 1 or not len(last):
+        """What the last rule changed in -2 ln L, for the patients who have no finer one left."""
+        last = np.flatnonzero(self.rungs == self.ladder.top)
+        if not self.ladder.top or not len(last):
             return 0.0
         population = self.space.population(point[None])
         self._integrate(population, last, self.rungs - 1)
@@ -96,7 +79,7 @@ class Likelihood:
     def _integrate(self, population: Population, patients: Integers, rungs: Integers) -> None:
         loadings, sigma = self._loadings(population)[0], float(population.sigma[0])
         whole = (self.rows.outcome, self.typical(population), loadings, hill.multiplied(self.model), sigma)
-        rules = (*_rules(len(self.space.effects), self.ladder), rungs)
+        rules = (*self.ladder, rungs)
         found = (self.values, self.modes, self.roots, self._by_shared, self._by_slots)
         starts, least = self.rows.starts, THREAD_ROWS * self.rows.patients // len(self.rows) + 1
         in_threads(

@@ -12,6 +12,7 @@ from farm.engine.response.space import Space, around, slopes
 from farm.engine.values import Flags, Floats
 
 MOST_EVALUATIONS = 250
+MOST_ROUNDS = 6
 # A logarithm beyond this is on its way to infinity.
 FARTHEST = 30.0
 # A coordinate whose standard error is larger than this is not told by the data.
@@ -82,7 +83,7 @@ def optimise(likelihood: Likelihood, priors: Priors, point: Floats, hessian: Flo
     """Searches with each patient's rule fixed, and again wherever the optimum asks for finer ones."""
     nowhere = np.zeros(len(point), dtype=np.bool_)
     likelihood.refine(point)
-    for _ in range(4):
+    for _ in range(MOST_ROUNDS):
         objective = Objective(likelihood, priors, point)
         try:
             found = minimise(objective, point, hessian)
@@ -90,7 +91,11 @@ def optimise(likelihood: Likelihood, priors: Priors, point: Floats, hessian: Flo
             point, hessian, converged = objective.best[1], None, False
         else:
             point, hessian, converged = found.point, found.hessian, found.converged
-        if not likelihood.refine(point) or (converged and _still_optimal(likelihood, priors, point, hessian)):
+        refined = likelihood.refine(point)
+        if likelihood.error(point) > max(1, likelihood.rows.patients / 1000):
+            # Not even the finest rule holds here, so this would be an optimum of its error.
+            converged = refined = False
+        if not refined or (converged and _still_optimal(likelihood, priors, point, hessian)):
             break
         hessian = hessian if converged else None
     if hessian is None or not converged:

@@ -13,6 +13,8 @@ STEEP = 10.0
 # Anchors are Student's t, and wide, since a model's values may be mere starts.
 FREEDOM = 4
 ANCHOR_WIDTHS = {"linear": 2.5, "log": 2.5, "deviation": 1.0, "angle": 0.7}
+# Of the scores' standard deviation. A score's likelihood can grow without end as its residual shrinks to 0.
+LEAST_RESIDUAL = 0.1
 
 
 class Priors:
@@ -35,6 +37,8 @@ class Priors:
             total += ((population.fixed[name] - self.space.given[f"fixed.{name}"]) / sd) ** 2
         if self.constrained:
             total += self._steepness(population) + sum(self._anchor(place, points) for place in self.anchored)
+        if self.constrained and "residual.additive" in self.space.places:
+            total += np.maximum(2 * np.log(LEAST_RESIDUAL * self.space.unit / population.sigma), 0) ** 2
         return float(total[0]), slopes(total)
 
     def _steepness(self, population: Population) -> Floats:

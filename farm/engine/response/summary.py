@@ -38,9 +38,11 @@ def _within_bounds(optimum: Optimum, axis: Axis, value: float) -> float:
 
 
 def _interval(optimum: Optimum, axis: Axis, value: float, se: float) -> tuple[float, float]:
-    """Wald's, on the log scale for a value that must be positive."""
+    """Wald's, on the log scale for a value that must be positive. That would put a steepness's low end too high."""
     reach = np.array([-Z95, Z95]) * se
     ends = value * np.exp(np.clip(reach / value, -50, 50)) if axis.kind in ("log", "deviation") else value + reach
+    if axis.kind == "log" and axis.path.startswith("fixed.") and axis.name in optimum.space.model.reads("GAMMA"):
+        ends[0] = max(value + reach[0], 0)
     return _within_bounds(optimum, axis, float(ends[0])), _within_bounds(optimum, axis, float(ends[1]))
 
 
