@@ -1,3 +1,12 @@
-from django.urls import URLPattern, URLResolver
+"""A site manager's pages for API tokens."""
 
-urlpatterns: list[URLPattern | URLResolver] = []
+from django.urls import path
+
+from farm.portal.views import tokens
+
+urlpatterns = [
+    path("manage/<int:site>/tokens/", tokens.tokens, name="tokens"),
+    path("manage/<int:site>/tokens/new/", tokens.issue, name="issue_token"),
+    path("manage/<int:site>/tokens/<int:api_token>/revoke/", tokens.revoke, name="revoke_token"),
+    path("manage/<int:site>/tokens/<int:api_token>/keys/", tokens.keys, name="token_keys"),
+]

@@ -1,0 +1,1 @@
+"""CDS Hooks: stores what was prefetched, and answers with the advice that the portal then gives."""

@@ -1,0 +1,170 @@
+"""Takes a Bundle's entries into the site's records, patient by patient."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from django.db import transaction
+
+from farm.api.alarms import raise_alarm
+from farm.api.fhir import medications, observations, regimens, resources, subjects
+from farm.api.fhir.chart import Chart, Memory
+from farm.api.fhir.codes import Codes
+from farm.api.fhir.items import Item, References, passed_over, trying, wrong
+from farm.api.fhir.medications import Medicine, Standing
+from farm.api.fhir.observations import Part
+from farm.api.intake import Intake, find_patient, lock_patients
+from farm.api.limits import MAX_PATIENTS, too_large
+from farm.api.models import Token
+from farm.drugs.models import Drug, active_drugs
+from farm.records.models import Identity, Patient
+
+
+@dataclass
+class Pile:
+    """The items of one patient."""
+
+    name: UUID | str
+    items: list[Item] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    medicines: list[tuple[Item, Medicine]] = field(default_factory=list)
+
+
+class Delivery:
+    """Reading and sorting come first, and touch no record."""
+
+    def __init__(self, token: Token, items: Sequence[Item], *, subject: str | None = None) -> None:
+        """With `subject`, the caller has checked that all the items are of the patient with that code."""
+        self.token, self.items, self.subject = token, items, subject
+        self.codes, self.references = Codes(active_drugs()), References(items)
+        self.piles: dict[UUID | str, Pile] = {}
+        for item in sorted(items, key=lambda item: item.type != "Patient"):
+            earlier = item.refusal
+            with trying(item):
+                self._sort(item)
+            # What is known not to concern us needs no other complaint.
+            if earlier and not (item.refusal and item.refusal.severity == "information"):
+                item.refusal = earlier
+        if len(self.piles) > MAX_PATIENTS:
+            raise too_large(f"A Bundle may be of {MAX_PATIENTS:,} patients")
+
+    def _sort(self, item: Item) -> None:
+        resource, zone, system = item.resource, self.token.site.zone, self.token.identifier_system
+        if isinstance(resource, resources.Patient) and not item.refusal:
+            self._pile(subjects.code_among(resource.identifier, system)).items.append(item)
+        elif isinstance(resource, resources.Observation):
+            parts = observations.parts_of(item, resource, self.codes, zone)
+            if not parts:
+                raise passed_over("no active drug or covariate has its LOINC code.")
+            self._pile_of(item, resource).parts.extend(parts)
+        elif isinstance(resource, resources.OfMedication):
+            medicine = medications.medicine_of(item, resource, self.codes, self.references)
+            medications.describe(item, resource, medicine, self.codes, zone)
+            self._pile_of(item, resource).medicines.append((item, medicine))
+
+    def _pile_of(self, item: Item, resource: resources.Event) -> Pile:
+        system = self.token.identifier_system
+        pile = self._pile(self.subject or subjects.subject_of(item, resource.subject, self.references, system))
+        pile.items.append(item)
+        return pile
+
+    def _pile(self, name: UUID | str) -> Pile:
+        return self.piles.setdefault(name.upper() if isinstance(name, str) else name, Pile(name))
+
+    def store(self, confirmed: Collection[str] = (), *, all_or_none: bool = False) -> bool:
+        """Whether it stands. Either way, an alert level that is not in the record raises the alarm."""
+        piles = list(self.piles.values())
+        with transaction.atomic():
+            for pile, patient in zip(piles, lock_patients(self.token.site, [pile.name for pile in piles]), strict=True):
+                self._store_pile(pile, patient, confirmed)
+            undone = all_or_none and any(item.refusal and item.refusal.severity == "error" for item in self.items)
+            transaction.set_rollback(undone)
+        self._raise_alarms(undone)
+        return not undone
+
+    def _store_pile(self, pile: Pile, patient: Patient | None, confirmed: Collection[str]) -> None:
+        people = [item for item in pile.items if item.type == "Patient"]
+        with transaction.atomic():
+            chart = None
+            if patient or people:
+                chart = Chart(Intake(self.token, patient), confirmed, is_new=patient is None)
+                for item in people:
+                    _identify(chart, item, str(pile.name))
+            if chart is None or any(item.refusal for item in people):
+                why = "its Patient was not used." if chart else "this site has no such patient. Send the Patient too."
+                for item in pile.items:
+                    item.refusal = item.refusal or wrong(why, "processing" if chart else "not-found")
+                return transaction.set_rollback(True)
+            _take(chart, pile)
+            chart.close()
+        for item in pile.items:
+            item.patient = chart.intake.record.patient
+        return None
+
+    def _raise_alarms(self, undone: bool) -> None:
+        names = {item: pile.name for pile in self.piles.values() for item in pile.items}
+        for item in self.items:
+            is_lost = item.refusal.severity != "information" if item.refusal else undone and item.stored
+            for reading in [each for each in item.readings if is_lost and each.calls_for_alarm]:
+                patient = find_patient(self.token.site, names[item]) if item in names else None
+                if raise_alarm(self.token, patient, reading):
+                    item.alerted = True
+                    item.note("It may be an alert level, so the site has been alerted.")
+
+
+def _identify(chart: Chart, item: Item, code: str) -> None:
+    assert isinstance(item.resource, resources.Patient)
+    with chart.step(item):
+        given: Identity = subjects.identity_of(item, item.resource, code, chart.intake.now)
+        chart.intake.identify(given)
+
+
+def _take(chart: Chart, pile: Pile) -> None:
+    """Covariates first, since a dose's limit may rest on them. Levels last, since they rest on the doses."""
+    parts = sorted((part for part in pile.parts if not part.item.refusal), key=lambda part: _order(part.item))
+    medicines = sorted(((item, each) for item, each in pile.medicines if not item.refusal), key=lambda p: _order(p[0]))
+    _take_parts(chart, [part for part in parts if part.covariate])
+    for item, medicine in medicines:
+        for name in medicine.others:
+            with chart.step(item):
+                assert isinstance(item.resource, resources.OfMedication)
+                medications.take_comedication(chart, item, item.resource, name)
+    for drug in dict.fromkeys(medicine.drug for _, medicine in medicines if medicine.drug):
+        _take_drug(chart, drug, [item for item, medicine in medicines if medicine.drug == drug])
+    _take_parts(chart, sorted((part for part in parts if part.drug), key=lambda part: part.is_metabolite))
+    for drug in {part.drug for part in parts if part.drug and part.observation.status in observations.REVISED}:
+        with chart.step():
+            observations.follow_doses(chart, drug)
+
+
+def _take_parts(chart: Chart, parts: Sequence[Part]) -> None:
+    for part in parts:
+        with chart.step(part.item):
+            observations.take(chart, part)
+
+
+def _take_drug(chart: Chart, drug: Drug, items: Sequence[Item]) -> None:
+    sent: list[tuple[Item, Memory]] = []
+    keys: set[str] = set()
+    for item in items:
+        with trying(item):
+            if item.key() in keys:
+                raise wrong("another entry of the Bundle has the same id or identifier.", "duplicate")
+            keys.add(item.key())
+            if isinstance(item.resource, Standing):
+                sent.append((item, regimens.read(chart, item, item.resource, drug)))
+    news = [item for item, memory in sent if memory != chart.memories.get(item.key())]
+    if sent:
+        with chart.step(*news or [item for item, _ in sent]):
+            regimens.write(chart, drug, sent)
+    for item in items:
+        if isinstance(item.resource, resources.MedicationAdministration) and not item.refusal:
+            with chart.step(item):
+                medications.take_administration(chart, item, item.resource, drug)
+    with chart.step():
+        observations.follow_doses(chart, drug)
+        regimens.end_if_over(chart, drug)
+
+
+def _order(item: Item) -> tuple[float, int]:
+    return item.at.timestamp() if item.at else 0.0, item.index

@@ -1,0 +1,162 @@
+"""Writing for a system that retries, and that has no person at hand to confirm a value."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from math import isclose
+from typing import Any, Literal
+from uuid import UUID, uuid4
+
+from django.db import transaction
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Upper
+
+from farm.api.alarms import Reading, is_news
+from farm.api.models import Token
+from farm.engine.errors import Refusal
+from farm.records.models import Entry, Identity, Level, Patient, Retired
+from farm.records.record import Kind, Record
+from farm.records.writing import Writing, changed
+from farm.sites.access import audit
+from farm.sites.models import Site, User
+
+BOOKKEEPING = {field.attname for field in Entry._meta.fields} - {"at"} | {"id"}
+Outcome = Literal["stored", "duplicate", "superseded"]
+
+
+@dataclass(frozen=True)
+class Offered:
+    """`entry` is the row that holds the fact, whenever it was written."""
+
+    entry: Entry
+    outcome: Outcome
+
+
+def with_code(site: Site, code: str) -> QuerySet[Patient]:
+    """In any letter case, by the index that keeps codes unique."""
+    return site.patients.alias(upper=Upper("code")).filter(upper=Upper(Value(code)))
+
+
+def find_patient(site: Site, name: UUID | str) -> Patient | None:
+    found = site.patients.filter(uuid=name) if isinstance(name, UUID) else with_code(site, name)
+    return next(iter(found), None)
+
+
+def lock_patients(site: Site, names: Sequence[UUID | str]) -> list[Patient | None]:
+    """The site first, if a patient may be added, and then the patients by id, so that no two batches deadlock."""
+    found = [find_patient(site, name) for name in names]
+    if not all(found):
+        Site.objects.select_for_update(no_key=True).get(pk=site.pk)
+        found = [patient or find_patient(site, name) for patient, name in zip(found, names, strict=True)]
+    ids = [patient.pk for patient in found if patient]
+    kept = set(site.patients.select_for_update(no_key=True).filter(pk__in=ids).order_by("pk").values_list("pk"))
+    return [patient if patient and (patient.pk,) in kept else None for patient in found]
+
+
+def facts_of(entry: Entry) -> dict[str, Any]:
+    return {
+        each.attname: getattr(entry, each.attname) for each in entry._meta.fields if each.attname not in BOOKKEEPING
+    }
+
+
+def same_fact(one: Entry, other: Entry) -> bool:
+    """A level is known by its time and result, whatever has been learnt of it since."""
+    if one.at != other.at or getattr(one, "drug_id", None) != getattr(other, "drug_id", None):
+        return False
+    if isinstance(one, Level) and isinstance(other, Level):
+        values = [Reading(one.drug, level.value, level.unit).converted for level in (one, other)]
+        return one.comparator == other.comparator and isclose(values[0] or -1, values[1] or -2)
+    unimportant = dict.fromkeys(["source", "measure"])
+    return facts_of(one) | unimportant == facts_of(other) | unimportant
+
+
+class Intake(Writing):
+    def __init__(self, token: Token, patient: Patient | None) -> None:
+        """With no patient, it is a new one's, and `identify` comes first."""
+        super().__init__(token.user, patient or Patient.objects.create(site=token.site, code=uuid4().hex, label=""))
+
+    def identify(self, given: Identity) -> Offered:
+        """Fills in what the record lacks, and changes nothing that it has."""
+        if not self.record.entries[Identity]:
+            self.add(given)
+            return Offered(given, "stored")
+        known = self.record.identity
+        born = None if known.birth_estimated else known.birth_date
+        if given.birth_date and born and given.birth_date != born:
+            raise Refusal("The patient with this code has another date of birth, so this may be another patient.")
+        if Identity.Sex.UNKNOWN not in (given.sex, known.sex) and given.sex != known.sex:
+            raise Refusal("The patient with this code is of another sex, so this may be another patient.")
+        sex = given.sex if known.sex == Identity.Sex.UNKNOWN else known.sex
+        birth = {"birth_date": given.birth_date, "birth_estimated": False} if given.birth_date else {}
+        filled = changed(known, {"sex": sex, **birth})
+        if same_fact(filled, known):
+            return Offered(known, "duplicate")
+        self.replace(known, filled, Retired.UPDATED, "Completed")
+        return Offered(filled, "stored")
+
+    def held(self, entry: Entry, *, restore: bool = False) -> Offered | None:
+        """A retired row counts too, so that a retry does not undo a clinician's correction."""
+        twins = [row for row in self.record.entries[type(entry)] if row.at == entry.at and same_fact(entry, row)]
+        if current := [row for row in twins if row.retired_at is None]:
+            return Offered(current[-1], "duplicate")
+        return Offered(twins[-1], "superseded") if twins and not restore else None
+
+    def offer(self, entry: Entry, *, restore: bool = False) -> Offered:
+        if held := self.held(entry, restore=restore):
+            return held
+        self.add(entry)
+        return Offered(entry, "stored")
+
+    def add(self, entry: Entry) -> None:
+        """An alert level waits for no confirmation: its alert makes a clinician look at it."""
+        before = len(self.doubts)
+        super().add(entry)
+        if isinstance(entry, Level) and reading_of(entry).is_alarming:
+            del self.doubts[before:]
+
+    def row(self, kind: type[Kind], row_id: int | None) -> Kind | None:
+        return next((row for row in self.record.entries[kind] if row.pk == row_id and isinstance(row, kind)), None)
+
+    def successor(self, row: Kind) -> Kind | None:
+        """The current row that corrections have made of it, which may be itself."""
+        if row.retired_at is None:
+            return row
+        later = {each.replaces: each for each in self.record.entries[type(row)]}
+        last: Entry = row
+        while last.pk in later:
+            last = later[last.pk]
+        return self.row(type(row), last.pk) if last.retired_at is None else None
+
+    def by_a_system(self, row: Entry) -> bool:
+        return row.recorded_by_id == self.actor.pk or row.recorded_by_id in self._systems
+
+    @cached_property
+    def _systems(self) -> set[int]:
+        return set(User.objects.filter(is_service=True).values_list("pk", flat=True))
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """If it fails, the steps before it stand."""
+        added, retired, doubts = len(self.added), len(self.retired), len(self.doubts)
+        try:
+            with transaction.atomic():
+                yield
+        except Exception:
+            if (added, retired) != (len(self.added), len(self.retired)):
+                self.record = Record.of(self.record.patient)
+            del self.added[added:], self.retired[retired:], self.doubts[doubts:]
+            raise
+
+    def close(self) -> None:
+        """Once the doubts are settled. If nothing changed, the advice that was given still stands."""
+        patient = self.record.patient
+        if not (self.added or self.retired):
+            audit(self.actor, "opened record", site_id=patient.site_id, patient=patient.uuid)
+            return
+        self.added = [entry for entry in self.added if not isinstance(entry, Level) or is_news(entry.at)]
+        self.finish(None)
+
+
+def reading_of(level: Level) -> Reading:
+    return Reading(level.drug, level.value, level.unit, level.comparator, level.at)

@@ -1,0 +1,84 @@
+"""Levels from a system that knows of no course, and cannot say whether they were at steady state."""
+
+from datetime import datetime, timedelta
+
+from django.core.exceptions import ValidationError
+
+from farm.api.intake import Intake, Offered
+from farm.drugs.models import Drug
+from farm.drugs.products import even_pattern, listed, scaled
+from farm.engine.regimen import NOTHING
+from farm.records.models import Course, Level, Regimen, Retired
+from farm.records.record import Record
+from farm.records.usability import STEADY_ENOUGH
+from farm.records.writing import changed
+
+
+def ensure_course(intake: Intake, drug: Drug, at: datetime, *, indication: str = "", fresh: bool = False) -> Course:
+    """The course of that time: one on record, the next with its start moved back, or a new one."""
+    last = intake.record.course(drug, at)
+    if last and last.covers(at):
+        return last
+    if later := next((course for course in intake.record.current(Course, drug) if course.at > at), None):
+        if later.fresh and not intake.by_a_system(later):
+            raise ValidationError({"at": f"The record says that {drug} was begun later than this."})
+        moved = changed(later, {"at": at, "drug": drug})
+        intake.replace(later, moved, Retired.UPDATED, "It had begun earlier")
+        return moved
+    keys = [each.key for each in drug.definition.indications]
+    if not (indication or last or len(keys) == 1):
+        text = f"The patient has no course of {drug}, and its target depends on the indication: {listed(keys)} exist."
+        raise ValidationError({"indication": text})
+    course = Course(drug=drug, at=at, fresh=fresh, indication=indication or (last.indication if last else keys[0]))
+    course.formulation = last.formulation if last else drug.definition.formulations[0].key
+    intake.add(course)
+    return course
+
+
+def formulation_at(record: Record, course: Course, drug: Drug, at: datetime) -> str:
+    before = record.regimen_before(drug, at)
+    return before.formulation if before else course.formulation
+
+
+def add_row(intake: Intake, level: Level, *, indication: str, formulation: str, restore: bool) -> Offered:
+    """The level, and the regimen that its daily dose states."""
+    if held := intake.held(level, restore=restore):
+        return held
+    drug, definition, daily_mg = level.drug, level.drug.definition, level.daily_mg or 0.0
+    if definition.by_interval:
+        raise ValidationError({"drug": f"{drug} is dosed from each dose's time. Send its regimens, doses and levels."})
+    last_dose_at = min(level.at, level.last_dose_at or level.at - timedelta(hours=definition.levels.sample_after_h))
+    # A model that follows each dose needs one before the level.
+    since = last_dose_at if definition.dosing.intervals_h else level.at
+    course = ensure_course(intake, drug, since, indication=indication)
+    form = definition.formulation(formulation or formulation_at(intake.record, course, drug, since))
+    if form is None:
+        raise ValidationError({"formulation": "The drug has no such formulation."})
+    before = intake.record.regimen_before(drug, since)
+    if before and before.daily_mg == daily_mg:
+        pattern = before.pattern
+    elif daily_mg > 0:
+        pattern = scaled(even_pattern(definition.dosing.times), form, daily_mg)
+    else:
+        pattern = NOTHING
+    level.verified = known_unsteady(intake.record, level)
+    regimen = Regimen.of(pattern, drug=drug, at=since, formulation=form.key)
+    # A regimen that begins at the same time was prescribed after the level, and stands.
+    if not any(row.at == since for row in intake.record.current(Regimen, drug)):
+        intake.add(regimen)
+    intake.add(level)
+    return Offered(level, "stored")
+
+
+def known_unsteady(record: Record, level: Level) -> bool:
+    """Whether the record dates a change of dose to shortly before the level.
+
+    An unverified level is taken to be at steady state. Such a one is not left unverified, so that the record judges it.
+    A regimen that was stated with a level dates no change: the dose may have been taken for long.
+    """
+    rules = level.drug.definition.levels
+    since = level.at - timedelta(days=STEADY_ENOUGH * rules.steady_state_days)
+    stated = {row.at for row in record.current(Level, level.drug) if not row.verified}
+    regimens = {row.at: row.daily_mg for row in record.current(Regimen, level.drug) if row.at < level.at}
+    doses = zip(regimens.items(), [0.0, *regimens.values()], strict=False)
+    return any(at > since and dose != before and at not in stated for (at, dose), before in doses)
