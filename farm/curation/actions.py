@@ -61,12 +61,15 @@ def publish(*, actor: User, version: Version, instead_of: int | None, reason: st
         raise Refusal(f"Version {version.number} is live already.")
     if (verdict := version.verdicts.filter(lifted_at=None).first()) and not overrule:
         raise Refusal(f"Meanwhile {verdict.actor} has {verdict.kind} this version. Read why, and decide again.")
-    going_back = live is not None and version.number < live.number and version.publications.exists()
-    if going_back:
+    if going_back := goes_back(version, live):
         _withdraw_later(actor, version, reason)
     elif version.proposed:
         _adopt_model(actor, version)
     versions.make_live(version, actor=actor, reason=reason, pinned=going_back)
+
+
+def goes_back(version: Version, live: Version | None) -> bool:
+    return live is not None and version.number < live.number and version.publications.exists()
 
 
 def _withdraw_later(actor: User, version: Version, reason: str) -> None:

@@ -7,6 +7,7 @@ from django.utils import timezone
 from farm.drugs.models import Drug, Revision
 from farm.engine.model import Model
 from farm.engine.model_file import parse_model
+from farm.pool.disclosure import FEWEST_PATIENTS
 from farm.pool.rules import Rule
 from farm.records.models import Patient
 from farm.sites.immutable import Immutable
@@ -138,6 +139,11 @@ class Standing(models.Model):
     @property
     def in_doubt(self) -> bool:
         return bool(self.doubt) and self.vouched_by_id is None
+
+    @property
+    def has_figures(self) -> bool:
+        """Whether it has patients enough for its figures to be shown to others."""
+        return bool(self.figures.get("patients", 0) >= FEWEST_PATIENTS)
 
 
 class Score(Immutable):

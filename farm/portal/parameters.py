@@ -1,10 +1,14 @@
 """Population parameters, named in words, across versions."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from farm.drugs.models import Drug
 from farm.engine.model import Model
 from farm.pool.models import Version
+from farm.pool.snapshots import is_timed
+from farm.pool.versions import states_a_prior
+from farm.portal.charts.sheets import Cell, Chart
 from farm.portal.charts.versions import trend
 
 Row = dict[str, Any]
@@ -41,25 +45,61 @@ def stated(model: Model) -> dict[str, Row]:
     return {path: {"low": None, "high": None, "se": None} | row for path, row in rows.items()}
 
 
+def unit_of(path: str, model: Model, level_unit: str) -> str:
+    match path.split(" (")[0].split(".", 2):
+        case ["variances" | "covariances", *_]:
+            return "on the log scale"
+        case ["residual", kind]:
+            return {"additive": level_unit, "proportional": "share of the level"}.get(kind, "ln level")
+        case ["mixture"]:
+            return "share of patients"
+        case _ if is_timed(model):
+            return "as the model uses it, in mg, L and h"
+        case ["fixed", "intercept"]:
+            return f"ln({level_unit})"
+    return "ln level per unit of the term"
+
+
 def estimates(version: Version) -> dict[str, Row]:
-    return stated(version.model) if version.is_prior else {row["path"]: row for row in version.report["estimates"]}
+    return stated(version.model) if version.is_prior else by_path(version.report)
 
 
-def compared(version: Version, other: Version | None) -> list[Row]:
-    others = estimates(other) if other else {}
-    return [{**row, "name": name_of(path), "other": others.get(path)} for path, row in estimates(version).items()]
+def by_path(report: Row) -> dict[str, Row]:
+    return {row["path"]: row for row in report["estimates"]}
 
 
-def trends(versions: Sequence[Version], live: Version | None, prior: Model | None) -> list[Row]:
-    """For each parameter of the newest version: its course, its live value, and the value before that."""
+def compared(rows: dict[str, Row], model: Model, drug: Drug, other: Version | None) -> list[Row]:
+    others, unit = estimates(other) if other else {}, drug.definition.levels.unit
+    return [
+        {**row, "name": name_of(path), "unit": unit_of(path, model, unit), "other": others.get(path)}
+        for path, row in rows.items()
+    ]
+
+
+def trends(drug: Drug, versions: Sequence[Version], live: Version | None, hollow: Collection[int]) -> list[Row]:
+    """For each parameter of the live version: its course, its value, and the value before that."""
     if not versions:
         return []
-    tables, published = {each.number: estimates(each) for each in versions}, stated(prior) if prior else {}
-    current = live.number if live and live.number in tables else versions[-1].number
-    before = max((number for number in tables if number < current), default=None)
-    rows = []
-    for path, row in tables[current].items():
-        course = {number: table[path] for number, table in tables.items() if path in table}
-        chart = trend(name_of(path), course, current, published.get(path))
-        rows.append({**row, "name": name_of(path), "chart": chart, "before": before, "was": course.get(before or 0)})
+    tables, written = {each.number: estimates(each) for each in versions}, drug.revision.model
+    published = stated(written) if states_a_prior(written) else {}
+    current = live if live and live.number in tables else versions[-1]
+    before = max((number for number in tables if number < current.number), default=None)
+    rows = compared(tables[current.number], current.revision.model, drug, None)
+    for path, row in zip(tables[current.number], rows, strict=True):
+        course = {n: table[path] | {"hollow": n in hollow} for n, table in tables.items() if path in table}
+        row |= {"course": course, "prior": published.get(path), "before": before, "was": course.get(before or 0)}
+        row["chart"] = trend(row["name"], course, current.number, row["prior"])
     return rows
+
+
+def as_chart(rows: Sequence[Row]) -> Chart | None:
+    """For the download. The page draws each row's own picture."""
+    table: list[Sequence[Cell]] = [("Parameter", "Unit", "Version", "Estimate", "95% interval from", "to")]
+    for row in rows:
+        course = ({"Published prior": row["prior"]} if row["prior"] else {}) | row["course"]
+        table += [(row["name"], row["unit"], n, x["estimate"], x["low"], x["high"]) for n, x in course.items()]
+    reading = (
+        "Each version's estimate with its 95% interval, which narrows as the pool grows. A dashed line is the published"
+        " prior, and a hollow dot is a version that is not live yet or was withdrawn."
+    )
+    return Chart("parameters", "Population parameters", reading, "", table) if rows else None

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from django import forms
-from django.contrib import messages
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -12,17 +12,20 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from farm.curation import actions
 from farm.drugs.actions import set_schedule
-from farm.drugs.models import Drug, all_drugs
+from farm.drugs.models import Drug, active_drugs, all_drugs
 from farm.jobs.models import Job
-from farm.pool.models import live_version
+from farm.pool.models import Publication, Verdict, Version, live_version, pin_of, waiting_versions
 from farm.portal import parameters
 from farm.portal.access import Request, for_role
+from farm.portal.charts import population
+from farm.portal.charts.sheets import with_charts
 from farm.portal.forms.base import Form, ReasonForm, form_page
 from farm.portal.views.drugs import indication_rows
-from farm.records.usability import WHY_NOT, Use
+from farm.portal.views.paging import paged
 from farm.sites.models import Role
 
-VERSIONS_SHOWN = 30
+VERSIONS_DRAWN = 24
+TROUBLED = (~Q(doubt="") & Q(vouched_by=None)) | ~Q(drift="")
 JOBS_SHOWN = 5
 SCHEDULES = {60: "Every minute", 900: "Every 15 minutes", 3600: "Every hour", 86400: "Every day", 604800: "Every week"}
 
@@ -31,8 +34,12 @@ class ScheduleForm(Form):
     every = forms.TypedChoiceField(label="Refit", choices=SCHEDULES, coerce=lambda text: timedelta(seconds=int(text)))
 
 
-def _drug(slug: str) -> Drug:
+def drug_named(slug: str) -> Drug:
     return get_object_or_404(all_drugs(), slug=slug)
+
+
+def active_drug(slug: str) -> Drug:
+    return get_object_or_404(active_drugs(), slug=slug)
 
 
 def _jobs(drug: Drug) -> dict[str, object]:
@@ -42,43 +49,70 @@ def _jobs(drug: Drug) -> dict[str, object]:
         "jobs": jobs,
         "working": jobs[0] if jobs and jobs[0].unfinished else None,
         "next_refit": actions.next_refit(drug),
-        "schedule": SCHEDULES.get(int(drug.refit_every.total_seconds()), f"Every {drug.refit_every}"),
+        "schedule": schedule_of(drug),
     }
+
+
+def schedule_of(drug: Drug) -> str:
+    return SCHEDULES.get(int(drug.refit_every.total_seconds()), f"Every {drug.refit_every}")
 
 
 @for_role(*Role)
 def pool(request: Request, drug: str) -> HttpResponse:
-    found, is_curator = _drug(drug), request.user.has_role(Role.CURATOR)
+    found, is_curator = drug_named(drug), request.user.has_role(Role.CURATOR)
     if not found.is_active:
         return redirect("drug_entry", drug)
-    live, versions = live_version(found), list(found.versions.order_by("-number")[:VERSIONS_SHOWN])
-    published = {
-        each.version_id: each
-        for each in found.publications.select_related("actor").filter(version__in=versions).order_by("id")
-    }
+    live, waiting = live_version(found), waiting_versions(found) if is_curator else []
+    trends, report = _trends(found, live, waiting), live.report if live else {}
     context = {
         "drug": found,
         "live": live,
         "is_curator": is_curator,
         "indications": indication_rows(found, live),
-        "effects": live and live.report.get("effects"),
+        "effects": report.get("effects"),
+        "trends": trends,
     }
     if is_curator:
-        waiting = versions[0] if versions and versions[0].pk not in published else None
-        shown = [each for each in reversed(versions) if each.pk in published or each == waiting]
         context |= _jobs(found) | {
             "waiting": waiting,
-            "versions": [(each, published.get(each.pk)) for each in versions],
-            "trends": parameters.trends(shown, live, found.revision.model if actions.has_prior(found) else None),
+            "pin": pin_of(found),
+            "troubled": found.standings.filter(TROUBLED).select_related("site"),
+            "page": paged(request, _with_states(found)),
             "new_prior": actions.has_prior(found) and (live is None or live.revision.model != found.revision.model),
         }
-    return render(request, "pool.html", context)
+    charts = [parameters.as_chart(trends), population.variation(report), *population.effects(report)]
+    return with_charts(request, "pool.html", charts, **context)
+
+
+def _trends(drug: Drug, live: Version | None, waiting: list[Version]) -> list[parameters.Row]:
+    """Of a long history, the latest versions and an even spread of the earlier ones."""
+    published = sorted(set(drug.publications.values_list("version__number", flat=True)))
+    hollow = {
+        *drug.versions.filter(verdicts__kind=Verdict.Kind.WITHDRAWN, verdicts__lifted_at=None).values_list(
+            "number", flat=True
+        )
+    }
+    hollow |= {each.number for each in waiting}
+    numbers = {*published[:: 1 + len(published) // VERSIONS_DRAWN], *published[-3:], *(each.number for each in waiting)}
+    versions = drug.versions.filter(number__in=numbers | ({live.number} if live else set())).order_by("number")
+    return parameters.trends(drug, list(versions), live, hollow)
+
+
+def _with_states(drug: Drug) -> QuerySet[Version]:
+    first = Publication.objects.filter(version=OuterRef("pk")).order_by("id")
+    verdict = Verdict.objects.filter(version=OuterRef("pk"), lifted_at=None)
+    states = {
+        "published": Exists(first),
+        "publisher": Subquery(first.values("actor__name")[:1]),
+        "judged": Subquery(verdict.values("kind")),
+    }
+    return drug.versions.defer("report", "model_toml").annotate(**states).order_by("-number")
 
 
 @for_role(Role.CURATOR)
 def jobs(request: Request, drug: str) -> HttpResponse:
     """Polled while a job runs. When that has ended, the whole page has news."""
-    context = _jobs(_drug(drug))
+    context = _jobs(drug_named(drug))
     if request.htmx and not context["working"]:
         return HttpResponseClientRefresh()
     return render(request, "parts/jobs.html", context)
@@ -87,13 +121,13 @@ def jobs(request: Request, drug: str) -> HttpResponse:
 @for_role(Role.CURATOR)
 @require_POST
 def refit(request: Request, drug: str) -> HttpResponse:
-    actions.refit_now(actor=request.user, drug=_drug(drug))
+    actions.refit_now(actor=request.user, drug=drug_named(drug))
     return redirect("drug", drug)
 
 
 @for_role(Role.CURATOR)
 def schedule(request: Request, drug: str) -> HttpResponse:
-    found, back = _drug(drug), reverse("drug", args=[drug])
+    found, back = drug_named(drug), reverse("drug", args=[drug])
     form = ScheduleForm(request, initial={"every": int(found.refit_every.total_seconds())})
 
     def save() -> str:
@@ -111,7 +145,7 @@ class ActivateForm(Form):
 
 @for_role(Role.CURATOR)
 def activate(request: Request, drug: str) -> HttpResponse:
-    found = _drug(drug)
+    found = drug_named(drug)
     form = ActivateForm(request, initial={"revision": found.revision_id})
 
     def save() -> str:
@@ -128,7 +162,7 @@ def activate(request: Request, drug: str) -> HttpResponse:
 
 @for_role(Role.CURATOR)
 def publish_prior(request: Request, drug: str) -> HttpResponse:
-    found, form, back = _drug(drug), ReasonForm(request), reverse("drug", args=[drug])
+    found, form, back = drug_named(drug), ReasonForm(request), reverse("drug", args=[drug])
 
     def save() -> str:
         actions.publish_prior(actor=request.user, drug=found, **form.cleaned_data)
@@ -138,31 +172,3 @@ def publish_prior(request: Request, drug: str) -> HttpResponse:
     return form_page(
         request, form, save, title=f"Dose {found} from its prior", lead=lead, submit="Make it live", back=back
     )
-
-
-class PublishForm(Form):
-    reason = forms.CharField(max_length=300)
-    instead_of = forms.IntegerField(required=False, widget=forms.HiddenInput)
-
-
-@for_role(Role.CURATOR)
-def version(request: Request, drug: str, number: int) -> HttpResponse:
-    found = _drug(drug)
-    shown, live = get_object_or_404(found.versions, number=number), live_version(found)
-    form = PublishForm(request, initial={"instead_of": live and live.number})
-
-    def save() -> str:
-        actions.publish(actor=request.user, version=shown, **form.cleaned_data)
-        messages.success(request, f"Version {number} is live.")
-        return reverse("drug", args=[drug])
-
-    context = {
-        "drug": found,
-        "version": shown,
-        "live": live,
-        "rows": parameters.compared(shown, live if live != shown else None),
-        "effects": shown.report.get("effects"),
-        "left_out": [(WHY_NOT[Use[use]], count) for use, count in shown.report.get("left_out", {}).items()],
-        "publications": shown.publications.select_related("actor").order_by("id"),
-    }
-    return form_page(request, form, save, template="version.html", **context)
