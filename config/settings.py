@@ -90,6 +90,7 @@ INSTALLED_APPS = [
     "farm.pool",
     "farm.advice",
     "farm.curation",
+    "farm.research",
     "farm.api",
     "ninja",
     "django.contrib.auth",
@@ -205,7 +206,7 @@ DEFAULT_FROM_EMAIL = os.environ.get("EMAIL_FROM") or f"dosefarm@{ALLOWED_HOSTS[0
 
 JOB_LEASE = timedelta(seconds=45)
 TICK = timedelta(seconds=10)
-CELERY_IMPORTS = ["workers.tasks", "workers.imports"]
+CELERY_IMPORTS = ["workers.tasks", "workers.imports", "workers.research"]
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_DEFAULT_QUEUE = "housekeeping"

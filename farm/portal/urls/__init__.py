@@ -17,4 +17,5 @@ urlpatterns = [
     path("", include("farm.portal.urls.pool")),
     path("", include("farm.portal.urls.exchange")),
     path("", include("farm.portal.urls.tokens")),
+    path("", include("farm.portal.urls.research")),
 ]
