@@ -69,7 +69,7 @@ class Baseline:
         )
 
     def estimates(self, fit: Fit) -> dict[str, Estimate]:
-        """By path and class, without the fixed effects that rest on a few patients."""
+        """By path and class, without the safeguards' own terms and the fixed effects that rest on a few patients."""
         columns = design(self.model, self.cohort)
         hidden = {
             f"fixed.{name}"
@@ -77,7 +77,8 @@ class Baseline:
             if any(0 < self.cohort.patients(row != 0) < SMALLEST_COUNT for row in rows)
             or (len(rows) == 1 and 0 < self.cohort.minority(rows[0]) < SMALLEST_COUNT)
         }
-        return {path: one for path, one in flat(fit).items() if path.partition("[")[0] not in hidden}
+        own = {path: one for path, one in flat(fit).items() if not path.startswith("safeguards.")}
+        return {path: one for path, one in own.items() if path.partition("[")[0] not in hidden}
 
 
 def _attempt(model: Model, data: Dataset, start: Fit) -> Fit | str:

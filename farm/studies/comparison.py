@@ -8,6 +8,7 @@ from scipy.special import chdtrc
 from farm.engine.dataset import Dataset
 from farm.engine.errors import NotIdentifiable
 from farm.engine.interface import Progress, silent
+from farm.engine.loglinear.model import SITE_HABIT
 from farm.engine.model import Model
 from farm.engine.values import Floats
 from farm.studies.baseline import Baseline, baseline, flat
@@ -124,6 +125,7 @@ def _free(base: Baseline) -> set[str]:
     """The paths of what was estimated."""
     fit = base.fit
     free = {path for path, one in flat(fit).items() if one.se or path.partition("[")[0] in fit.on_boundary}
+    free |= {SITE_HABIT} if titrated(fit) and base.model.random.site.variances else set()
     return (free | {f"missed.{name}" for name in fit.details.get("missed", ())}) - {"mixture[1]"}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from statsmodels.stats.multitest import multipletests
 
 from farm.engine.dataset import Dataset
-from farm.engine.errors import Refusal
+from farm.engine.errors import NotIdentifiable, Refusal
 from farm.engine.interface import Progress, silent
 from farm.engine.model import Model
 from farm.engine.results import Fit
@@ -110,17 +110,29 @@ class Study:
             del self.terms[name]
             if name in self.drugs:
                 self.aside[name] = "it cannot be told from the other co-medications and the model's terms"
-        together = with_terms(self.model, list(self.terms.values()))
         replaced = set(idle) - set(redundant(without_priors(self.model), self.given))
-        self.base = baseline(
-            together, self.cohort, restricted=True, studied=self._names(self.terms), expected_idle=replaced
-        )
+        fitted = partial(baseline, cohort=self.cohort, restricted=True, expected_idle=replaced)
+        try:
+            self.base = fitted(with_terms(self.model, list(self.terms.values())), studied=self._names(self.terms))
+        except NotIdentifiable:
+            self.base = fitted(self.model)
+            self._add_singly()
         for name in (name for name in self.drugs if name in self.terms):
             found = self._finding(self.base.fit, self.terms[name])
             if isinstance(found, str):
                 self.aside[name] = found
             else:
                 self.findings[name] = found
+
+    def _add_singly(self) -> None:
+        """Finds the terms that spoil the fit of all together, and sets them aside."""
+        for name, term in list(self.terms.items()):
+            model = with_terms(self.base.model, [term])
+            if isinstance(fit := self.base.attempt(model), str):
+                self.aside.setdefault(name, fit)
+                del self.terms[name]
+            else:
+                self.base = replace(self.base, model=model, fit=fit)
 
     def modified(self, pair: tuple[str, str]) -> Modified | str:
         """Two fits: with each stratum as the reference, the co-medication's own term is its effect there."""

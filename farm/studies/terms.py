@@ -109,9 +109,11 @@ def design(model: Model, cohort: Cohort) -> dict[str, Floats]:
     if not parameters_of(model):
         free = {name: formula for name, formula in terms_of(model).items() if not is_held(model, name)}
         return {name: np.nan_to_num(cohort.values(formula))[None] for name, formula in free.items()}
-    values, columns = values_of(model), {}
+    # Off 0, where one value would hide another that it multiplies.
+    values = {name: value or 1e-4 * (1 + at / 7) for at, (name, value) in enumerate(values_of(model).items())}
+    columns = {}
     for name in (name for name in values if not is_held(model, name)):
-        step = 1e-4 * (abs(values[name]) or 1e-1)
+        step = 1e-4 * abs(values[name])
         above, below = (typical(model, cohort, values | {name: values[name] + side}) for side in (step, -step))
         columns[name] = np.nan_to_num((above - below) / (2 * step))
     return columns

@@ -5,6 +5,7 @@ import statsmodels.formula.api as smf
 from farm.engine import families
 from farm.engine.errors import ModelError, NotIdentifiable
 from farm.engine.model_file import parse_model
+from farm.engine.response.model import default_model
 from farm.studies.covariates import search_covariates
 from tests.studies.simulated import care, dataset, idle_covariates, infusions, model, notes, outcomes, people
 
@@ -166,3 +167,15 @@ def test_progress_never_goes_back(table):
     )
     assert shares == sorted(shares)
     assert (shares[0], shares[-1]) == (0, 1)
+
+
+def test_a_covariate_of_a_score_is_in_its_points_and_a_start_of_zero_holds_nothing():
+    table = outcomes()[1]
+    rise, error = 20 * table.CONC**2 / (table.CONC**2 + 300**2), np.random.default_rng(0).normal(0, 4, len(table))
+    table = table.assign(DV=20 + 5 * table.OWN + rise + 4 * table.SMOKER + error)
+    given = default_model("score", typical_exposure=300, score_range=(0, 60))
+    report = search_covariates(given, dataset(table), ["SMOKER"])
+    found = added(report)["SMOKER on E0"]
+    assert found["Coefficient"].low < 4 < found["Coefficient"].high
+    assert found["Change"] is None
+    assert "emax" not in notes(report)

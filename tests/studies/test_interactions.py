@@ -111,3 +111,12 @@ def test_an_outcome_gets_odds_and_no_dose_factor():
     row = effects(study_interactions(given, dataset(table), ["SMOKER"], modifiers=["MALE"]))["SMOKER"]
     assert 0 < row["Change in odds"].low < 100 * np.expm1(1.2) < row["Change in odds"].high
     assert row["Dose factor"] is None
+
+
+def test_two_comedications_that_separate_the_outcomes_together_cost_only_one():
+    given, table = outcomes()
+    # Among those who take A and not B, the outcome is always yes.
+    table = table.assign(B=table.MALE, A=np.maximum(table.MALE, table.DV * (table.OWN > 0)))
+    report = study_interactions(given, dataset(table), ["SMOKER", "A", "B"])
+    assert list(effects(report)) in (["SMOKER", "A"], ["A", "SMOKER"])
+    assert "B was set aside: the outcomes are separated" in notes(report)
