@@ -8,7 +8,7 @@ from farm.commands.inputs import load_data, load_model
 from farm.engine.checks.forecasts import Forecasts, Score, drift, forecast_levels, score, score_usual
 from farm.engine.checks.probes import probes_of
 from farm.engine.errors import DataError
-from farm.studies.rendering.layout import printable
+from farm.studies.rendering.layout import aligned, printable
 
 LABELS = {
     "first": "First levels",
@@ -54,12 +54,9 @@ def _parts(forecasts: Forecasts) -> dict[str, Score]:
 
 
 def _report(whole: Score, parts: dict[str, Score]) -> str:
-    lines = [
-        f"Each level forecast from that patient's earlier ones. Patients: {whole.patients:,}\n",
-        f"{'':28}{'Levels':>11}{'Bias':>9}{'RMSE':>8}{'In 90% interval':>18}",
-    ]
+    rows = [["", "Levels", "Bias", "RMSE", "In 90% interval"]]
     for label, one in {"All levels": whole, **{LABELS[name]: part for name, part in parts.items()}}.items():
         if one.forecasts:
             coverage = "-" if one.coverage90 is None else f"{one.coverage90:.1%}"
-            lines.append(f"{label:28}{one.forecasts:>11,}{one.bias:>+9.3f}{one.rmse:>8.3f}{coverage:>18}")
-    return "\n".join(lines) + "\n"
+            rows.append([label, f"{one.forecasts:,}", f"{one.bias:+.3f}", f"{one.rmse:.3f}", coverage])
+    return f"Each level forecast from that patient's earlier ones. Patients: {whole.patients:,}\n\n{aligned(rows)}\n"

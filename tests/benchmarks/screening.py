@@ -1,16 +1,21 @@
 """How often the screening of sites accuses an honest site or misses a bad one, and how long the checks take.
 
-python -m tests.benchmarks.screening [sites|wards|forecasts|drift|speed] [RUNS]. All data are simulated.
+python -m tests.benchmarks.screening sites|wards|coverage|drift|comparison|speed RUNS. All data are simulated.
 """
 
 import sys
+import timeit
 from functools import partial
 
 import numpy as np
 
+from farm.engine import families
+from farm.engine.checks.diagnostics import diagnose
+from farm.engine.checks.forecasts import compare, drift, forecast_levels, score
 from farm.engine.checks.screening import screen_sites
+from farm.engine.checks.shift import dose_shift
 from farm.engine.dataset import Dataset
-from tests.engine.checks.pools import MODEL, WARD, Region, spoiled, ward
+from tests.engine.checks.pools import MODEL, WARD, Region, moved, spoiled, ward
 from tests.engine.loglinear.simulated import published
 
 EIGHT, FIVE, SMALL = [100] * 8, [100] * 5, [100] * 4 + [1, 2, 3, 5, 8, 12]
@@ -74,7 +79,76 @@ def sites(runs, cases=CASES, draw=region, model=MODEL):
         print(f"| {name} | {power} | {wrongly} of {runs * (len(sizes) - bad):,} |", flush=True)
 
 
-PARTS = {"sites": sites, "wards": partial(sites, cases=WARD_CASES, draw=ward, model=WARD)}
+def fitted(model, table):
+    return families.fit(model, Dataset.from_frame(table)).model
+
+
+def coverage(runs):
+    """Half of each pool is fitted, and the other half forecast."""
+    print("| Model | Safeguards | Missed doses | Levels | Bias | Coverage |\n|---|---|---|---|---|---|")
+    for model, draw, sizes in ((MODEL, region, [600] * 8), (WARD, ward, [100] * 4)):
+        for safeguards, missed in ((True, 0), (True, 0.08), (True, 0.2), (False, 0)):
+            found = []
+            for run in range(runs):
+                table = draw(sizes, 1000 + run, missed=missed)
+                learned = fitted(model.model_copy(update={"safeguards": safeguards}), table[table.ID % 2 == 0])
+                found.append(score(forecast_levels(learned, Dataset.from_frame(table[table.ID % 2 == 1]))))
+            bias, share = np.mean([(one.bias, one.coverage90) for one in found], axis=0)
+            levels = sum(one.forecasts for one in found)
+            print(
+                f"| {model.family} | {safeguards} | {missed:.0%} | {levels:,} | {bias:+.3f} | {share:.1%} |", flush=True
+            )
+
+
+def drifts(runs):
+    """The model is fitted up to day 550. One site's assay reads 20% higher from then on, or from day 640."""
+    print("| Patients a site | From day | Its levels since | Flagged | Honest sites flagged |\n|---|---|---|---|---|")
+    for size, start in ((100, 550), (200, 550), (400, 550), (400, 640)):
+        found, levels = [], []
+        for run in range(runs):
+            table = region([size] * 6, 1000 + run).query("DAY < 730")
+            changed = (table.SITE == 0) & (start <= table.DAY)
+            data = Dataset.from_frame(table.assign(DV=table.DV * np.where(changed, 1.2, 1)))
+            forecasts = forecast_levels(fitted(MODEL, table[table.DAY < 550]), data, data.columns["DAY"] >= 550)
+            found += [int(one.site) for one in drift(forecasts)]
+            levels.append(changed.sum())
+        hits, wrongly = found.count(0), len(found) - found.count(0)
+        print(f"| {size} | {start} | {np.mean(levels):.0f} | {hits / runs:.0%} | {wrongly} of {5 * runs} |", flush=True)
+
+
+def comparison(runs):
+    """A fit of 800 patients is live. The candidate is a fit of 1,200, as it is or with its intercept moved."""
+    print("| Patients held out | Sound | 20% off | 50% off |\n|---|---|---|---|")
+    failed = {count: [] for count in (30, 100, 400)}
+    for run in range(runs):
+        table = region([200] * 8, 1000 + run)
+        live, sound = fitted(MODEL, table[table.ID % 4 > 1]), fitted(MODEL, table[table.ID % 4 > 0])
+        candidates = [moved(sound, intercept=np.log(factor)) for factor in (1, 1.2, 1.5)]
+        for count, verdicts in failed.items():
+            held = Dataset.from_frame(table[table.ID.isin(4 * np.linspace(0, 399, count).astype(int))])
+            before = forecast_levels(live, held)
+            verdicts.append([not compare(before, forecast_levels(one, held)).passed for one in candidates])
+    for count, verdicts in failed.items():
+        print(f"| {count} |", " | ".join(f"{share:.0%}" for share in np.mean(verdicts, axis=0)), "|")
+
+
+def speed(runs):
+    """The best of some runs, on a million levels."""
+    for model, prior, table in ((MODEL, published(), region([27_800] * 12, 1)), (WARD, WARD, ward([27_800] * 12))):
+        data, limit = Dataset.from_frame(table), 100_000 if model is MODEL else 300
+        fit = families.fit(model, data if model is MODEL else data.take(data.patient % 500 == 0))
+        checks = {
+            "screen_sites": partial(screen_sites, model, data),
+            "dose_shift": partial(dose_shift, prior, fit.model, data),
+            "diagnose": partial(diagnose, fit, data),
+            f"forecast_levels, limit {limit:,}": partial(forecast_levels, fit.model, data, limit=limit),
+        }
+        for name, check in checks.items():
+            print(f"{model.family}, {name}: {min(timeit.repeat(check, number=1, repeat=runs)):.2f} s", flush=True)
+
+
+PARTS = {"coverage": coverage, "drift": drifts, "comparison": comparison, "speed": speed}
+PARTS |= {"sites": sites, "wards": partial(sites, cases=WARD_CASES, draw=ward, model=WARD)}
 
 if __name__ == "__main__":
-    PARTS[sys.argv[1]](int(sys.argv[2]) if sys.argv[2:] else 200)
+    PARTS[sys.argv[1]](int(sys.argv[2]))

@@ -15,7 +15,7 @@ from farm.engine.model import in_class
 from farm.engine.results import Fit
 from farm.engine.values import Floats, Integers
 
-SAMPLE_LEVELS, CHECK_LEVELS, SIMULATIONS = 6000, 3000, 40
+SAMPLE_LEVELS, SAMPLE_ROWS, CHECK_ROWS, SIMULATIONS = 6000, 12_000, 3000, 40
 MOST_BINS, BIN_LEVELS = 12, 25
 PERCENTILES = (0.1, 0.5, 0.9)
 
@@ -97,7 +97,8 @@ def diagnose(fit: Fit, data: Dataset) -> Diagnostics:
     model, rows = fit.model, exact(data)
     if fit.suspect_sites and data.site is not None:
         rows &= ~np.isin(data.sites, fit.suspect_sites)[data.site]
-    data = of_patients(data, sample(data, rows, SAMPLE_LEVELS, least_patients=10 * LEAST_PATIENTS))
+    most = min(SAMPLE_LEVELS, SAMPLE_ROWS * int(rows.sum()) // max(len(data), 1))
+    data = of_patients(data, sample(data, rows, most, least_patients=10 * LEAST_PATIENTS))
     if len(data.ids) < LEAST_PATIENTS:
         return Diagnostics(len(data.ids), int(exact(data).sum()))
     predictions = family_of(model).predict(model, data)
@@ -125,13 +126,13 @@ def _hours(data: Dataset) -> Floats:
 
 
 def _bins(x: Floats, patient: Integers) -> list[Integers]:
-    """The entries of each bin. Bins are about equally full, part no equal values, and grow until they have 10 patients."""
+    """The entries of each bin. Bins are about equally full, part no equal values, and have 10 patients or more."""
     if not len(x):
         return []
     count = min(max(len(x) // BIN_LEVELS, 1), MOST_BINS)
     order = np.argsort(x, kind="stable")
     edges = np.quantile(x, np.arange(1, count) / count)
-    cuts = np.unique([np.searchsorted(x[order], edges, side) for side in ("left", "right")]) if count > 1 else []
+    cuts = np.unique([np.searchsorted(x[order], edges, side) for side in ("left", "right")]).astype(np.int64)
     return _merged(np.split(order, cuts), patient, len(x) // count // 2)
 
 
@@ -182,7 +183,7 @@ def _spread(fit: Fit, name: str) -> Spread:
 
 def _predictive_check(fit: Fit, data: Dataset, predicted: Floats) -> list[CheckBin]:
     """A censored level counts as its limit. Doses stay as they were given, though they followed the real levels."""
-    chosen = sample(data, measured(data), CHECK_LEVELS, least_patients=10 * LEAST_PATIENTS)
+    chosen = sample(data, np.ones(len(data), dtype=np.bool_), CHECK_ROWS, least_patients=10 * LEAST_PATIENTS)
     data, predicted = of_patients(data, chosen), predicted[chosen[data.patient]]
     rows, rng = np.flatnonzero(measured(data) & (predicted > 0)), np.random.default_rng(SEED)
     drawn = np.array([family_of(fit.model).simulate(fit.model, data, rng).column("DV") for _ in range(SIMULATIONS)])

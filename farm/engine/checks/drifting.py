@@ -10,12 +10,16 @@ import numpy as np
 from farm.engine.checks import groups
 from farm.engine.checks.levels import Forecasts
 from farm.engine.checks.samples import LEAST_PATIENTS
-from farm.engine.checks.scores import Score, clustered_se
-from farm.engine.checks.steps import likeliest_step
-from farm.engine.values import Floats
+from farm.engine.checks.scores import Score
 
 # A drift is at least this large on the log scale, and this many standard errors: more where its start was searched for.
-LEAST_DRIFT, ERRORS, SEARCHED_ERRORS = 0.07, 3.0, 3.7
+LEAST_DRIFT, ERRORS, SEARCHED_ERRORS = 0.09, 3.0, 3.3
+# Forecasts soon follow a drift, so the bias that it leaves in a score is smaller.
+LEAST_BIAS = 0.05
+# Starts are tried before these shares of a site's levels.
+LATEST_SHARES = (0.85, 0.7, 0.55, 0.45, 0.35, 0.25, 0.17, 0.1, 0.05, 0.02)
+# One level tells about this many times as much of a patient as the population does.
+LEVEL_WEIGHT = 2.0
 # An error counts as no more than this many SDs of its forecast, so that missed doses weigh little.
 HUBER = 1.5
 SCORES, NORMAL = np.linspace(-HUBER, HUBER, 31), NormalDist()
@@ -44,32 +48,35 @@ def drift(forecasts: Forecasts) -> Sequence[Drift]:
 
 
 def _of_site(site: str | None, forecasts: Forecasts) -> Drift | None:
-    """Either all of its levels are off, by more than the model's doubt in the site allows, or its later ones are."""
-    if len(np.unique(forecasts.patient)) < LEAST_PATIENTS:
+    """A later start is believed only if it is clearly the better account."""
+    days = forecasts.day[np.isfinite(forecasts.day)]
+    starts = set(np.quantile(days, 1 - np.array(LATEST_SHARES), method="lower").tolist()) if len(days) else set()
+    tried = [_since(site, forecasts, None)]
+    tried += [_since(site, forecasts.take(forecasts.day >= day), day) for day in sorted(starts)]
+    found = [one for one in tried if one and abs(one.z) > (SEARCHED_ERRORS if starts else ERRORS)]
+    return max(found, key=lambda one: one.z**2 + 3 * (one.since is None), default=None)
+
+
+def _since(site: str | None, forecasts: Forecasts, day: float | None) -> Drift | None:
+    """The shift of all of these levels, by weighted least squares on their normal scores.
+
+    A forecast follows the patient's own levels, so a shift shows in full in the first level after it and then fades.
+    An error in the site's effect has been fading since the patient's very first.
+    """
+    patients, patient = np.unique(forecasts.patient, return_inverse=True)
+    if len(patients) < LEAST_PATIENTS:
         return None
-    errors, found = _errors(forecasts), []
-    # A patient's own levels soon correct a wrong site effect.
-    doubt = float(np.mean(forecasts.site_sd / (1 + 2 * forecasts.earlier)))
-    mean, error = float(errors.mean()), math.hypot(clustered_se(errors, forecasts.patient) or 0.0, doubt, 0.01)
-    if abs(mean) > max(LEAST_DRIFT, ERRORS * error):
-        found.append(_drift(site, mean, error, None))
-    variances = groups.variances(errors - mean, forecasts.patient)
-    step = likeliest_step(errors, forecasts.patient, forecasts.day, (0.0, sum(variances)), LEAST_PATIENTS)
-    if step and abs(step.size) > max(LEAST_DRIFT, SEARCHED_ERRORS * step.error):
-        later = float(errors[forecasts.day >= step.at].mean())
-        # A step back to the forecasts is the end of a drift.
-        if later / step.size < 0.5:
-            return None if abs(later) < LEAST_DRIFT or not found else found[0]
-        found.append(_drift(site, later, step.error, step.at))
-    return found[-1] if found else None
-
-
-def _errors(forecasts: Forecasts) -> Floats:
-    """Each level's normal score in its forecast, drawn in, and scaled so that the mean is a shift of ln level."""
-    sds = np.log(forecasts.high90 / forecasts.median) / NORMAL.inv_cdf(0.95)
-    scores = np.interp(forecasts.below, [*map(NORMAL.cdf, SCORES)], SCORES)
-    errors: Floats = scores * sds / (2 * NORMAL.cdf(HUBER) - 1)
-    return errors
+    before = np.full(len(patients), forecasts.earlier.max())
+    np.minimum.at(before, patient, forecasts.earlier)
+    sds = np.maximum(np.log(forecasts.high90 / forecasts.median) / NORMAL.inv_cdf(0.95), 1e-6)
+    of_site = 1 / (1 + LEVEL_WEIGHT * forecasts.earlier) / sds
+    of_shift = (1 + LEVEL_WEIGHT * before[patient]) * of_site
+    scores = np.interp(forecasts.below, [*map(NORMAL.cdf, SCORES)], SCORES) / (2 * NORMAL.cdf(HUBER) - 1)
+    information = float(np.sum(of_shift**2))
+    shift = float(np.sum(of_shift * scores)) / information
+    noise = max(float(np.sum(np.bincount(patient, of_shift * (scores - shift * of_shift)) ** 2)), information)
+    error = math.hypot(math.sqrt(noise), np.sum(of_shift * of_site * forecasts.site_sd)) / information
+    return _drift(site, shift, error, day) if abs(shift) > LEAST_DRIFT else None
 
 
 def drift_of_scores(scores: Sequence[Score]) -> Drift | None:
@@ -82,7 +89,7 @@ def drift_of_scores(scores: Sequence[Score]) -> Drift | None:
     # A score of a few patients may have a small standard error by chance, so none is taken as below the series' own.
     variances = np.maximum((counts * errors) ** 2, counts * np.sum((counts * errors) ** 2) / total[-1])
     means, sds = -np.cumsum(counts * biases) / total, np.sqrt(np.cumsum(variances)) / total
-    z = np.abs(means) / sds * (np.abs(means) > LEAST_DRIFT) * (total >= 2 * LEAST_PATIENTS)
+    z = np.abs(means) / sds * (np.abs(means) > LEAST_BIAS) * (total >= 2 * LEAST_PATIENTS)
     best = int(z.argmax())
     if z[best] <= (SEARCHED_ERRORS if len(usable) > 1 else ERRORS):
         return None

@@ -50,9 +50,11 @@ def forecast_levels(model: Model, data: Dataset, wanted: Flags | None = None, *,
 
     A censored level informs later forecasts, but has none of its own.
     """
-    probes, wanted = probes_of(model), exact(data) if wanted is None else wanted & exact(data)
-    rows = sample(data, wanted, len(data) if limit is None else limit)[data.patient]
-    data, wanted = data.take(rows), wanted[rows]
+    if wanted is not None or limit is not None:
+        wanted = exact(data) if wanted is None else wanted & exact(data)
+        rows = sample(data, wanted, len(data) if limit is None else limit)[data.patient]
+        data, wanted = data.take(rows), wanted[rows]
+    probes, wanted = probes_of(model), exact(data) if wanted is None else wanted
     seen = probes.forecast(model, data, wanted)
     kept = np.flatnonzero(wanted[seen.rows] & (seen.median > 0))
     kept = kept[np.argsort(seen.rows[kept])]
@@ -71,7 +73,7 @@ def forecast_levels(model: Model, data: Dataset, wanted: Flags | None = None, *,
         centre=np.exp(seen.centre[kept]),
         below=seen.below[kept],
         usual=usual[seen.rows[kept]],
-        site_sd=np.array([probes.site_sd(model, name) for name in list(data.sites) or [None]])[site],
+        site_sd=np.array([probes.site_sd(model, name) for name in data.sites or [""]])[site],
         sites=data.sites,
     )
 

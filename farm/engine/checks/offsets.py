@@ -55,7 +55,7 @@ def judge(gaps: Gaps, patient: Integers, site: Integers, voters: Flags, heights:
     else:
         logs += math.log(MOSTLY_WRONG) * (2 * np.sum(chances > 0.5, axis=2) > voters.sum())
     weights = np.exp(logs - logs.max())
-    centre, faulty = float(grid[weights.sum(axis=0).argmax()]), np.zeros(len(voters))
+    centre, faulty = grid[weights.sum(axis=0).argmax()], np.zeros(len(voters))
     faulty[voters] = np.einsum("ag,ags->s", weights, chances) / weights.sum()
     return Offsets(centres - centre, errors, faulty)
 
@@ -97,14 +97,14 @@ def _accounts(apart: Floats, errors: Floats, reach: Floats, halved: Floats) -> t
 
     The weight takes faults as likely in either direction, or of two sites the higher would always be to blame.
     """
-    logs, chances, evidence = [], [], {2: halved}
+    logs, chances = [], []
     for sd, sd_chance in SITE_SDS.items():
         variance = (sd * reach) ** 2 + errors**2
         honest = (1 - ASSAY_CHANCE) * _normal(apart, variance) + ASSAY_CHANCE * _normal(apart, variance + ASSAY_SD**2)
-        faulty = 1e-300 + sum(
-            chance * evidence.get(factor, 1.0) * _normal(np.abs(apart) - math.log(factor), variance + spread**2)
-            for factor, spread, chance in FAULTS
-        )
+        faulty = np.full(apart.shape, 1e-300)
+        for factor, spread, chance in FAULTS:
+            evidence = halved if factor == 2 else 1.0
+            faulty += chance * evidence * _normal(np.abs(apart) - math.log(factor), variance + spread**2)
         directed = faulty * np.where(apart > 0, RAISING, 1 - RAISING)
         for rate, rate_chance in FAULT_RATES.items():
             logs.append(math.log(sd_chance * rate_chance) + np.log((1 - rate) * honest + rate * faulty / 2).sum(axis=1))

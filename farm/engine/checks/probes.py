@@ -48,17 +48,17 @@ class Gaps:
 class Probes:
     """gaps(model, data): the model may be a fit's start.
     forecast(model, data, wanted): of the wanted rows, or of more.
-    log_doses(model, data, level, given_levels): ln of the dose that gives the level at each patient's last level. A
-        row for each measure that a dose may aim at, and a column for each patient, who must have a level.
+    log_doses(model, data, level): ln of the dose that gives the level, at the last level's covariates. Its axes are
+        without and with the patient's levels, the measure that a dose may aim at, and the patient, who has a level.
     variances(model, data): of ln level, from patient, site, occasion and residual.
     site_sd(model, site): the doubt in that site's ln level.
     """
 
     gaps: Callable[[Any, Dataset], Gaps]
     forecast: Callable[[Any, Dataset, Flags], Foreseen]
-    log_doses: Callable[[Any, Dataset, float, bool], Floats]
+    log_doses: Callable[[Any, Dataset, float], Floats]
     variances: Callable[[Any, Dataset], Floats]
-    site_sd: Callable[[Any, str | None], float]
+    site_sd: Callable[[Any, str], float]
 
 
 def probes_of(model: Model) -> Probes:

@@ -92,12 +92,10 @@ def _screened(gaps: Gaps, levels: Dataset) -> Screening:
     faulty, doubtful = _verdicts(offsets, patients, voters, gaps.published_sd is not None)
     heights -= np.median(heights[voters & ~faulty])
     suspects = {index: _switched(names[index], switch) for index, switch in switches.items()}
-    suspects |= {
-        index: _shifted(names[index], offsets.values[index], heights[index]) for index in np.flatnonzero(faulty)
-    }
-    notes = _notes(
-        [names[index] for index in np.flatnonzero(doubtful)], float(np.ptp(offsets.values[voters & ~faulty]))
-    )
+    for index in np.flatnonzero(faulty).tolist():
+        suspects[index] = _shifted(names[index], offsets.values[index], heights[index])
+    width = float(np.ptp(offsets.values[voters & ~faulty]))
+    notes = _notes([names[index] for index in np.flatnonzero(doubtful)], width)
     factors = dict(zip(names, np.exp(offsets.values).tolist(), strict=True))
     return Screening([suspects[index] for index in sorted(suspects)], notes, factors)
 

@@ -69,16 +69,8 @@ def dose_shift(old: Model, new: Model, data: Dataset, *, level: float | None = N
     some = of_patients(data, chosen)
     moves = Moves(old, new, some, level or float(np.median(some.column("DV")[rows[chosen[data.patient]]])), weights)
     overall = moves.of(Subgroup("all", "", "All patients", everyone[chosen]), int(everyone.sum()))
-    groups = [
-        replace(
-            overall,
-            kind="history",
-            label="No level yet",
-            patients=0,
-            own_patients=None,
-            change=_change(overall.new_patients),
-        )
-    ]
+    fresh = overall.new_patients
+    groups = [Group("history", "", "No level yet", 0, fresh, None, _change(fresh))]
     for split in splits:
         groups += [moves.of(replace(split, members=split.members[chosen]), int(np.count_nonzero(split.members)))]
     counts, home = np.bincount(home[everyone], minlength=len(data.sites)), home[chosen]
@@ -97,13 +89,13 @@ class Moves:
 
     def __init__(self, old: Model, new: Model, data: Dataset, level: float, weights: Floats) -> None:
         self._models, self._level, self._weights = (old, new), level, weights
-        self._fresh, self._own = self._moves(data, given_levels=False), self._moves(data, given_levels=True)
+        self._fresh, self._own = self._moves(data)
         if np.isnan(self._fresh).all() or np.isnan(self._own).all():
             raise ModelError("one of the models gives no dose for the pool's patients")
         self._stand_ins = of_patients(data, np.arange(len(data.ids)) % -(-len(data.ids) // STAND_INS) == 0)
 
-    def _moves(self, data: Dataset, given_levels: bool) -> Floats:
-        old, new = (probes_of(model).log_doses(model, data, self._level, given_levels) for model in self._models)
+    def _moves(self, data: Dataset) -> Floats:
+        old, new = (probes_of(model).log_doses(model, data, self._level) for model in self._models)
         with np.errstate(invalid="ignore"):
             return np.where(np.isfinite(new - old), new - old, np.nan)
 
@@ -122,7 +114,7 @@ class Moves:
     def _of_stand_ins(self, others: Dataset) -> float | None:
         """None where a model is undefined for them, as log(X) is at 0."""
         try:
-            return _ratio(self._moves(others, given_levels=False), np.ones(len(others.ids)))
+            return _ratio(self._moves(others)[0], np.ones(len(others.ids)))
         except DataError:
             return None
 

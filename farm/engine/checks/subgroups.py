@@ -14,8 +14,8 @@ from farm.engine.values import Flags, Floats, Integers
 
 Kind = Literal["all", "site", "column", "history"]
 
-# Levels of the pool as a whole and of all sites together; patients of each subgroup, and of each site.
-SAMPLE_LEVELS, SITE_LEVELS, SPLIT_PATIENTS, SITE_PATIENTS = 4000, 4000, 60, (20, 60)
+# Rows of the pool as a whole and of all sites together; patients of each subgroup, and of each site.
+SAMPLE_ROWS, SITE_ROWS, SPLIT_PATIENTS, SITE_PATIENTS = 6000, 4000, 60, (20, 60)
 HISTORIES = (("1 level", 1, 1), ("2 or 3 levels", 2, 3), ("4 levels or more", 4, np.inf))
 THRESHOLD = re.compile(r"\b([A-Za-z_]\w*) *(<=|>=|==|!=|<|>) *(\d+(?:\.\d+)?)(?![\w.])")
 
@@ -116,12 +116,12 @@ def home_sites(data: Dataset) -> Integers:
 
 def sampled(data: Dataset, everyone: Flags, home: Integers, groups: Sequence[Subgroup]) -> tuple[Flags, Floats]:
     """The chosen patients, and for how many each stands."""
-    levels_each = measured(data).sum() / everyone.sum()
+    rows_each = len(data) / everyone.sum()
     by_site = np.maximum(np.bincount(home, everyone), 1)
-    quota = np.clip(SITE_LEVELS / levels_each / len(by_site), *SITE_PATIENTS)
-    chances = np.maximum(max(SAMPLE_LEVELS / levels_each, SPLIT_PATIENTS) / everyone.sum(), quota / by_site)[home]
+    quota = np.clip(SITE_ROWS / rows_each / len(by_site), *SITE_PATIENTS)
+    chances = np.maximum(max(SAMPLE_ROWS / rows_each, SPLIT_PATIENTS) / everyone.sum(), quota / by_site)[home]
     for group in groups:
-        if (chance := SPLIT_PATIENTS / max(np.count_nonzero(group.members), 1)) > chances.min():
+        if (chance := SPLIT_PATIENTS / max(int(np.count_nonzero(group.members)), 1)) > chances.min():
             chances[group.members] = np.maximum(chances[group.members], chance)
     chosen = everyone & (lots(data) < chances)
     return chosen, 1 / np.minimum(chances[chosen], 1)

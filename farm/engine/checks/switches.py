@@ -78,7 +78,7 @@ def _steps(runs: list[Run]) -> dict[int, Switch]:
 
 
 def _own_part(runs: list[Run], index: int, name: str, step: Step) -> float:
-    """The size of the step in the medians, which a few missed doses cannot make, less the other sites' at the same point."""
+    """The step in the medians, which a few missed doses cannot make, less the other sites' at the same point."""
     sign, rises = np.sign(step.size), [_rise(run, name, step.at) for run in runs[:50]]
     others = [sign * rise for other, rise in enumerate(rises) if other != index and rise is not None]
     shared = max(float(np.quantile(others, 0.5, method="lower")), 0.0) if others else 0.0
@@ -95,10 +95,12 @@ def _leaps(runs: list[Run]) -> dict[int, Switch]:
     leaps, found = [_leaps_of(run) for run in runs], {}
     for sign in (1, -1):
         ones, totals = np.array([(np.sum(sign * each > 0), np.count_nonzero(each)) for each in leaps]).T
-        for index in np.flatnonzero((ones >= 10) & (2 * ones - totals > LEAST_LEAPING * np.array([*map(len, leaps)]))):
+        for index in np.flatnonzero(
+            (ones >= 10) & (2 * ones - totals > LEAST_LEAPING * np.array([*map(len, leaps)]))
+        ).tolist():
             expected = max(_of_others((ones + 1) / (totals + 2), index), 0.5)
             if _binomial_z(ones[index], totals[index], expected) > LEAP_ERRORS:
-                found[int(index)] = Switch(float(np.median(leaps[index][sign * leaps[index] > 0])), "TIME")
+                found[index] = Switch(float(np.median(leaps[index][sign * leaps[index] > 0])), "TIME")
     return found
 
 

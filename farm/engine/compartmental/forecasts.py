@@ -84,7 +84,7 @@ def _outlooks(model: Compartmental, data: Dataset, rows: Integers, levels: Integ
     falls = np.minimum(np.random.default_rng(model.seed).normal(-FALL, FALL_SD, DRAWS), 0)
     while len(pending):
         end = int(pending[-1]) + 1
-        hidden = replace(own, columns={**own.columns, "MDV": 1.0 * ~np.isin(rows, levels[:end])})
+        hidden = replace(own, columns={**own.columns, "MDV": np.where(np.isin(rows, levels[:end]), 0.0, 1.0)})
         forecaster = Forecaster(History(model, hidden))
         forecaster.run()
         with np.errstate(all="ignore"):

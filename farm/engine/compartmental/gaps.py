@@ -42,4 +42,5 @@ def typical_logs(integrator: Integrator, raised: str | None = None) -> Floats:
     if raised:
         shifts[..., PLACES[raised]] = STEP
     classes, nobody = populations(events.model), integrator.no_modes()[0]
-    return np.log(np.sum([one.share * integrator.levels(one, shifts, nobody) for one in classes], axis=0))
+    logs: Floats = np.log(np.sum([one.share * integrator.levels(one, shifts, nobody) for one in classes], axis=0))
+    return logs

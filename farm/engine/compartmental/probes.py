@@ -21,14 +21,14 @@ DOSES_A_DAY = 96
 
 
 @np.errstate(all="ignore")
-def log_doses(model: Compartmental, data: Dataset, level: float, given_levels: bool) -> Floats:
-    """For the level as it was last drawn, and for the mean level, which is the AUC. Levels are in step with the dose."""
+def log_doses(model: Compartmental, data: Dataset, level: float) -> Floats:
+    """For the level as it was last drawn, and for the mean level or AUC. Levels are in step with the dose."""
     events = read_events(model, data)
     last = np.zeros(len(data.ids), dtype=np.int64)
     last[data.patient[events.table.source[events.measured]]] = np.flatnonzero(events.measured)
     predictions = predict(model, _with_steady_state(events, last))
-    found = predictions.patient if given_levels else predictions.site
-    return np.log(level / np.array([found[events.table.source[last]], found[-len(last) :]]))
+    rows = np.array([events.table.source[last], len(data) + len(last) + np.arange(len(last))])
+    return np.log(level / np.array([predictions.site[rows], predictions.patient[rows]]))
 
 
 def _with_steady_state(events: Events, last: Integers) -> Dataset:
@@ -36,8 +36,7 @@ def _with_steady_state(events: Events, last: Integers) -> Dataset:
     data, count, hours = events.data, len(last), 24 / DOSES_A_DAY
     rows = np.concatenate([np.arange(len(data)), np.tile(events.table.source[last], 2)])
     more = data.take(rows)
-    columns = {name: values[rows] for name, values in events.table.cells.items()}
-    columns = dict(more.columns) | columns
+    columns = dict(more.columns) | {name: values[rows] for name, values in events.table.cells.items()}
     end = np.full(count, events.table.time.max() + 1)
     added = {"TIME": (end, end + hours / 2), "EVID": (1, 2), "AMT": (1, 0), "SS": (1, 0), "II": (hours, 0)}
     added |= {"DV": (np.nan, np.nan), "CENS": (0, 0), "CMT": (0, 0)}
@@ -49,7 +48,7 @@ def _with_steady_state(events: Events, last: Integers) -> Dataset:
 
 @np.errstate(all="ignore")
 def variances(model: Compartmental, data: Dataset) -> Floats:
-    """Linearised about the typical patient. Levels near zero would swamp the mean, so the widest twentieth is left out."""
+    """Linearised about the typical patient. The widest twentieth is left out: levels near 0 would swamp the mean."""
     events, classes = read_events(model, data), populations(model)
     integrator = Integrator(events, events.fitted_cohort(usable(events)), "focei")
     shared, shifts, shares = (
@@ -74,7 +73,7 @@ def variances(model: Compartmental, data: Dataset) -> Floats:
     return found
 
 
-def site_sd(model: Compartmental, site: str | None) -> float:
+def site_sd(model: Compartmental, site: str) -> float:
     """Taken as that of the ln parameters together."""
     if model.fitted and site in model.fitted.sites:
         return float(np.linalg.norm([effect.sd for effect in model.fitted.sites[site].values()]))

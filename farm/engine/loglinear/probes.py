@@ -15,21 +15,21 @@ from farm.engine.loglinear.population import Population, why_no_dose
 from farm.engine.values import Floats
 
 
-def log_doses(model: LogLinear, data: Dataset, level: float, given_levels: bool) -> Floats:
+def log_doses(model: LogLinear, data: Dataset, level: float) -> Floats:
     """Without their levels, the patients begin afresh. NaN for one whose level does not follow the dose."""
     if fault := why_no_dose(model):
         raise ModelError(f"no dose can be advised: {fault}")
-    histories = Histories(
-        Population.of(model if given_levels else model.model_copy(update={"safeguards": False})), data
-    )
+    histories = Histories(Population.of(model), data)
     lines, state_rows = histories.dose_lines(histories.levels.take(histories.seen.starts[1:] - 1))
 
     def own(batch: slice, beliefs: Beliefs) -> Floats:
         found: Floats = np.einsum("pad,pd->pa", state_rows[batch], np.einsum("pk,pkd->pd", *beliefs[:2]))
         return found
 
-    at_one, slope = (lines + np.concatenate(histories.in_batches(own)) if given_levels else lines).T
-    return ((np.log(level) - at_one) / np.where(slope * lines[:, 1] > 0, slope, np.nan))[None]
+    fresh = lines - np.outer(histories.excess, [histories.population.values[-1], 0])
+    at_one, slope = np.moveaxis(np.array([[fresh], [lines + np.concatenate(histories.in_batches(own))]]), -1, 0)
+    doses: Floats = (np.log(level) - at_one) / np.where(slope * lines[:, 1] > 0, slope, np.nan)
+    return doses
 
 
 def variances(model: LogLinear, data: Dataset) -> Floats:
@@ -40,7 +40,7 @@ def variances(model: LogLinear, data: Dataset) -> Floats:
     return np.array([patient, model.site_variance, 0.0, population.residual])
 
 
-def site_sd(model: LogLinear, site: str | None) -> float:
+def site_sd(model: LogLinear, site: str) -> float:
     """A fitted site's level is known from its own patients. Any other rests on the intercept too."""
     population = Population.of(model)
     published = 0.0 if model.fitted else population.covariance[0, 0]

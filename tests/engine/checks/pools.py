@@ -58,3 +58,9 @@ def ward(sizes, seed=0, site_sd=0.1, missed=0.0, levels=3):
     truth = changed(WARD, random=WARD.random.model_dump() | {"site": {"variances": {"CL": site_sd**2}}})
     drawn = frame_of(FAMILY.simulate(truth, Dataset.from_frame(table.assign(AMT=taken, RATE=taken)), rng))
     return table.assign(SITE=site[table.ID], AMT=amounts, RATE=amounts, DV=drawn.DV, DAY=table.DAY + table.TIME // 24)
+
+
+def moved(model, **by):
+    """With these amounts added to its fixed effects."""
+    fixed = {name: one.model_copy(update={"value": one.value + by.get(name, 0)}) for name, one in model.fixed.items()}
+    return model.model_copy(update={"fixed": fixed})
