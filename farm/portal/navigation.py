@@ -14,15 +14,25 @@ def address(name: str, patient: Patient, *more: object) -> str:
     return reverse(name, args=[patient.site_id, patient.uuid, *more])
 
 
+SITE_LINKS = {
+    Role.CLINICIAN: {"Attention": "worklist", "Patients": "patients", "Hand-overs": "handovers", "Pool": "clinician_pool"},
+    Role.MANAGER: {"Site": "manage", "Data": "imports", "API": "tokens", "Pool": "manager_pool", "Audit log": "site_audit"},
+}
+OTHER_LINKS = {
+    Role.OPERATOR: {"Installation": "operate", "Jobs": "operator_jobs"},
+    Role.CURATOR: {"Drugs": "drugs", "Jobs": "curator_jobs"},
+}
+
+
 def links(user: User, site: Site | None) -> list[tuple[str, str]]:
-    found = []
-    if site and user.has_role(Role.CLINICIAN, site.pk):
-        found += [("Attention", reverse("worklist", args=[site.pk])), ("Patients", reverse("patients", args=[site.pk]))]
-    if site and user.has_role(Role.MANAGER, site.pk):
-        found += [("Site", reverse("manage", args=[site.pk])), ("Audit log", reverse("site_audit", args=[site.pk]))]
-    if user.has_role(Role.OPERATOR):
-        found.append(("Installation", reverse("operate")))
-    return [*found, ("Drugs", reverse("drugs"))] if user.held else []
+    found: dict[str, str] = {}
+    for role, pages in SITE_LINKS.items():
+        if site and user.has_role(role, site.pk):
+            found |= {label: reverse(name, args=[site.pk]) for label, name in pages.items()}
+    for role, pages in OTHER_LINKS.items():
+        if user.has_role(role):
+            found |= {label: reverse(name) for label, name in pages.items()}
+    return list((found | {"Drugs": reverse("drugs")}).items()) if user.held else []
 
 
 def sites_of(user: User) -> list[Site]:

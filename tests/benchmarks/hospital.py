@@ -1,13 +1,16 @@
 """A production installation with simulated records, and people who use it over HTTP, for the benchmarks."""
 
 import os
+import re
 from contextlib import contextmanager
+from datetime import timedelta
 from importlib import import_module
 from statistics import quantiles
 
 import requests
 
 from tests.services.production import Installation
+from tests.services.stack import wait_for
 
 
 @contextmanager
@@ -16,9 +19,11 @@ def hospital(**env):
     with Installation(**env) as installation:
         installation.run("dosefarm warm_up")
         installation.run("dosefarm migrate")
-        os.environ["DATABASE_URL"] = installation.env["DATABASE_URL"]
+        os.environ.update(DATABASE_URL=installation.env["DATABASE_URL"], REDIS_URL="")
         import_module("tests.benchmarks.refit")
-        import_module("django.conf").settings.SECRET_KEY = installation.env["SECRET_KEY"]
+        settings = import_module("django.conf").settings
+        settings.SECRET_KEY, settings.CELERY_BROKER_URL = installation.env["SECRET_KEY"], installation.env["REDIS_URL"]
+        settings.JOB_LEASE = import_module("config.settings").JOB_LEASE
         yield installation
 
 
@@ -55,6 +60,27 @@ def fill(cast, levels):
     return drug
 
 
+def begin_import(cast, rows, prefix):
+    """Of a simulated laboratory export, through the workers. Returns once it has been previewed and started."""
+    from tests.benchmarks.refit import moments, simulated
+    from tests.records.imports import importing
+
+    _, levels = simulated(rows)
+    columns = {"Patient": prefix + levels.ID.astype(str), "Date": moments(levels.day), "Daily dose (mg)": levels.DOSE}
+    columns |= {"Clozapine level (ng/mL)": levels.DV, "Smoker": levels.SMOKER}
+    source = importing.uploaded(cast, levels.assign(**columns)[list(columns)].to_csv(index=False))
+    wait_for(lambda: source.refresh_from_db() or source.state == "review", seconds=300)
+    importing.start(source)
+    return source
+
+
+def level_form(at, value):
+    """With "since", it is accepted whatever dose the record has."""
+    since = f"{at - timedelta(days=6):%Y-%m-%dT%H:%M}"
+    timing = {"at": f"{at:%Y-%m-%dT%H:%M}", "after_dose_h": 12, "taken_since": since}
+    return {"result": value, "unit": "ng/mL", "daily_mg": 300, "adherence": "confirmed", **timing}
+
+
 class Browser(requests.Session):
     """Signed in, with a second factor, and speaking to gunicorn as the TLS proxy would."""
 
@@ -76,6 +102,12 @@ class Browser(requests.Session):
                 "Cookie": f"sessionid={session.session_key}; csrftoken={token}",
             }
         )
+
+    def submit(self, url, form):
+        """As a person would who ticks the box when asked."""
+        response = self.post(url, data=form)
+        question = re.search(r'name="confirmed" value="(\w+)"', response.text)
+        return self.post(url, data=form | {"confirmed": question[1]}) if question else response
 
     def request(self, method, url, **more):
         return super().request(method, self.base + url, **more | {"allow_redirects": False, "timeout": 60})

@@ -16,11 +16,11 @@ from django.db import connection
 ROOT = Path(__file__).parents[2]
 
 
-def wait_for(found, seconds=120):
+def wait_for(found, seconds=120, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (result := found()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 
