@@ -19,7 +19,7 @@ LEAST_BIAS = 0.05
 # Starts are tried before these shares of a site's levels.
 LATEST_SHARES = (0.85, 0.7, 0.55, 0.45, 0.35, 0.25, 0.17, 0.1, 0.05, 0.02)
 # One level tells about this many times as much of a patient as the population does.
-LEVEL_WEIGHT = 2.0
+LEVEL_WEIGHT = 3.0
 # An error counts as no more than this many SDs of its forecast, so that missed doses weigh little.
 HUBER = 1.5
 SCORES, NORMAL = np.linspace(-HUBER, HUBER, 31), NormalDist()

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from farm.engine.checks.probes import probes_of
-from farm.engine.checks.samples import LEAST_PATIENTS, exact, measured, of_patients, rounded
+from farm.engine.checks.samples import LEAST_PATIENTS, exact, measured, of_patients, rounded, sample
 from farm.engine.checks.subgroups import Kind, Subgroup, home_sites, sampled, subgroups
 from farm.engine.dataset import Dataset
 from farm.engine.errors import DataError, ModelError, Refusal
@@ -15,7 +15,7 @@ from farm.engine.model import Model
 from farm.engine.values import Floats
 
 EDGES = (-0.5, -0.25, -0.1, -0.05, 0.05, 0.1, 0.25, 0.5)
-STAND_INS = 100
+STAND_IN_LEVELS = 300
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Moves:
         self._fresh, self._own = self._moves(data)
         if np.isnan(self._fresh).all() or np.isnan(self._own).all():
             raise ModelError("one of the models gives no dose for the pool's patients")
-        self._stand_ins = of_patients(data, np.arange(len(data.ids)) % -(-len(data.ids) // STAND_INS) == 0)
+        self._stand_ins = of_patients(data, sample(data, measured(data), STAND_IN_LEVELS))
 
     def _moves(self, data: Dataset) -> Floats:
         old, new = (probes_of(model).log_doses(model, data, self._level) for model in self._models)

@@ -38,8 +38,9 @@ def _with_steady_state(events: Events, last: Integers) -> Dataset:
     more = data.take(rows)
     columns = dict(more.columns) | {name: values[rows] for name, values in events.table.cells.items()}
     end = np.full(count, events.table.time.max() + 1)
-    added = {"TIME": (end, end + hours / 2), "EVID": (1, 2), "AMT": (1, 0), "SS": (1, 0), "II": (hours, 0)}
-    added |= {"DV": (np.nan, np.nan), "CENS": (0, 0), "CMT": (0, 0)}
+    added: dict[str, tuple[Floats | float, Floats | float]] = {"TIME": (end, end + hours / 2), "EVID": (1, 2)}
+    added |= {"AMT": (1, 0), "SS": (1, 0), "II": (hours, 0), "DV": (np.nan, np.nan), "CENS": (0, 0), "CMT": (0, 0)}
+    added |= {"RATE": (0, 0), "ADDL": (0, 0)}
     added |= {name: (values[events.segment[last]],) * 2 for name, values in events.covariates.items() if name != "TIME"}
     for name, (dose, look) in added.items():
         columns[name][-2 * count : -count], columns[name][-count:] = dose, look
