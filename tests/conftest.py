@@ -1,7 +1,9 @@
 import os
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
+import time_machine
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.cast", "tests.services.stack", "tests.browser.session"]
@@ -34,3 +36,10 @@ def pytest_runtest_makereport():
 def pytest_unconfigure(config):
     if not hasattr(config, "workerinput"):
         shutil.rmtree(os.environ["DOSEFARM_TEST_HOME"], ignore_errors=True)
+
+
+@pytest.fixture
+def morning():
+    """For tests whose outcome depends on which of today's doses are still to come."""
+    with time_machine.travel(datetime.now(UTC).replace(hour=7, minute=10) + timedelta(days=1)):
+        yield

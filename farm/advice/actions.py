@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -15,6 +15,7 @@ from farm.advice.case import Case, Step
 from farm.advice.casework import Casework
 from farm.advice.models import Addendum, Alert, Note, Prescription, Recommendation
 from farm.advice.recommend import recommend
+from farm.advice.titration import first_full_day
 from farm.advice.what_if import try_out
 from farm.advice.words import day
 from farm.drugs.models import Drug
@@ -184,9 +185,20 @@ def bar_to_prescribing(note: Note) -> str:
     return ""
 
 
+def as_prescribed(choice: Choice, starts_at: datetime) -> Choice:
+    """A later start, on the site's clock, moves every step, so that none is cut short."""
+    first, *later = (Step(start=each.start.astimezone(starts_at.tzinfo), regimen=each.regimen) for each in choice.steps)
+    if choice.load:
+        start = first.start.astimezone(UTC) + (starts_at.astimezone(UTC) - choice.load.at)
+        load = choice.load.model_copy(update={"at": starts_at})
+        return choice.model_copy(update={"load": load, "steps": (Step(start=start, regimen=first.regimen),)})
+    moved = Step(start=starts_at, regimen=first.regimen)
+    days = first_full_day(moved) - first_full_day(first)
+    return choice.model_copy(update={"steps": (moved, *(Step(start=s.start + days, regimen=s.regimen) for s in later))})
+
+
 @transaction.atomic
 def prescribe(*, actor: User, note: Note, starts_at: datetime) -> None:
-    """A later start moves every step by as much, so that none is cut short."""
     recommendation, choice = note.recommendation, note.choice
     patient, drug = recommendation.patient, recommendation.drug
     require(actor, Role.CLINICIAN, patient.site_id)
@@ -197,19 +209,18 @@ def prescribe(*, actor: User, note: Note, starts_at: datetime) -> None:
         raise ValidationError({"starts_at": "This is earlier than the note allows."})
     if starts_at > choice.begins + (LATEST_START if choice.steps[0].regimen.on_the_clock else timed.STANDS_FOR):
         raise ValidationError({"starts_at": "This is too long after the advice. Get new advice nearer the time."})
-    now, shift = timezone.now(), starts_at - choice.begins
+    now, choice = timezone.now(), as_prescribed(choice, starts_at.astimezone(patient.site.zone))
     shared = {"drug": drug, "formulation": recommendation.advice.formulation_key}
     entries: list[Entry] = []
-    if (starts_at > now and (choice.hold or not choice.steps[0].regimen.on_the_clock)) or choice.load:
+    if choice.load or (starts_at > now and (choice.hold or not choice.steps[0].regimen.on_the_clock)):
         # The old regimen must give no dose before the new one's first.
         entries.append(Regimen.of(NOTHING, at=min(now, starts_at), **shared))
     if load := choice.load:
         given = {"amount_mg": load.amount_mg, "infusion_h": load.infusion_h, "status": Dose.Status.ORDERED}
-        entries.append(Dose(at=starts_at, extra=True, **given, **shared))
+        entries.append(Dose(at=load.at, extra=True, **given, **shared))
     for step in choice.steps:
         # Within the minute that a form can show, a start of "now" is now: after whatever was recorded before it.
-        start = step.start + shift
-        entries.append(Regimen.of(step.regimen, at=now if now - A_MINUTE < start < now else start, **shared))
+        entries.append(Regimen.of(step.regimen, at=now if now - A_MINUTE < step.start < now else step.start, **shared))
     records.prescribe(actor=actor, patient=patient, drug=drug, entries=entries)
     _audit(actor, "prescribed", Prescription.objects.create(note=note, starts_at=starts_at, author=actor), patient)
 

@@ -15,7 +15,6 @@ from farm.advice.words import day, level_value
 from farm.pool.models import live_version
 from farm.records.models import Entry, Level
 from farm.records.record import Record
-from farm.records.usability import Use
 from farm.sites.models import Role
 from farm.sites.notifications import notify
 
@@ -41,6 +40,8 @@ def refresh_alerts(record: Record, new_levels: Collection[int]) -> None:
                 defaults={"site": patient.site, "text": text, "due_at": due_at},
             )
             standing.append(alert.pk)
+            if created and kind in (Alert.Kind.NEW_LEVEL, Alert.Kind.ALERT_LEVEL):
+                patient.alerts.filter(drug=drug, kind=Alert.Kind.NEW_LEVEL, closed_at=None, due_at__lt=due_at).delete()
             if created and alert.is_urgent:
                 body = f"An alert level is waiting at {patient.site}. Sign in to Dosefarm to see it and acknowledge it."
                 notify(Role.CLINICIAN, patient.site_id, subject=f"Alert level at {patient.site}", body=body)
@@ -51,7 +52,7 @@ def refresh_alerts(record: Record, new_levels: Collection[int]) -> None:
 
 def _causes(case: Case, new_levels: Collection[int]) -> Iterator[tuple[Alert.Kind, str, str, datetime]]:
     for level in case.levels:
-        if level.id in new_levels and (level.is_alert or level.use != Use.SET_ASIDE):
+        if level.id in new_levels and (level.is_alert or level == case.latest):
             kind = Alert.Kind.ALERT_LEVEL if level.is_alert else Alert.Kind.NEW_LEVEL
             # Not by id, since an answer about missed doses supersedes the row and is no new level.
             yield kind, f"{level.at.timestamp():.0f} {level.value:g}", _in_words(case, level), min(level.at, case.now)

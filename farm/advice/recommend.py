@@ -32,6 +32,10 @@ def recommend(case: Case, estimate: Estimator | None) -> tuple[Advice, Posterior
     posterior = _posterior(case, estimate, ())
     choice = _choose(case, posterior, has_model=estimate is not None)
     final = choice.final(case)
+    # Written out is what to give next. A titration's last dose in that place could be taken for its first.
+    first = choice.steps[0].regimen if len(choice.steps) > 1 else final
+    if choice.kind == Kind.CONTINUE and case.current and not case.paused:
+        first = case.current.regimen
     advised = posterior if final else None
     surprise = (
         _surprise(case, choice, posterior, estimate) if posterior and not any(reasons_to_withhold(case)) else None
@@ -47,8 +51,8 @@ def recommend(case: Case, estimate: Estimator | None) -> tuple[Advice, Posterior
     advice = Advice(
         choice=choice,
         headline=headline(case, choice),
-        regimen=describe(final) if final else "",
-        tablets=describe_units(final, case.formulation) if final else "",
+        regimen=describe(first) if first else "",
+        tablets=describe_units(first, case.formulation) if first else "",
         formulation=case.formulation.name,
         formulation_key=case.formulation.key,
         indication=case.indication.name,
@@ -100,11 +104,12 @@ def headline(case: Case, choice: Choice) -> str:
         return f"When dosing resumes, give {first}" + (f", rising to {last}" if first != last else "")
     later = choice.steps and choice.steps[0].start.date() > case.now.date() and not case.any_time
     start = f", from {day(choice.steps[0].start)}" if later else ""
+    in_steps = "in steps " * (first != last)
     return {
-        Kind.START: f"{'Restart' if case.gap_h else 'Start'} at {first}"
+        Kind.START: f"{'Restart' if case.gap_h else 'Start'} at {first}{start}"
         + (f", rising to {last}" if first != last else ""),
-        Kind.INCREASE: f"Raise to {last}{start}",
-        Kind.ASK: f"If the patient is not yet well, raise to {last}{start}",
+        Kind.INCREASE: f"Raise {in_steps}to {last}{start}",
+        Kind.ASK: f"If the patient is not yet well, raise {in_steps}to {last}{start}",
         Kind.DECREASE: f"Lower to {last}",
         Kind.ADJUST: f"Change to {last}",
         Kind.STAY: f"Stay on {last}",

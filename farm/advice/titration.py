@@ -1,14 +1,12 @@
 """How fast a dose may rise: by the drug's titration schedule, and above that by its largest step."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 
 from farm.advice.case import Case, Step
 from farm.drugs.definition import Rung, Titration
 from farm.drugs.products import hours_of
 from farm.engine.regimen import Regimen
-
-EARLY_ENOUGH = timedelta(hours=12)
 
 
 def schedule(case: Case) -> Titration | None:
@@ -33,10 +31,22 @@ def climb(case: Case, options: Mapping[float, Regimen], goal_mg: float) -> list[
             regimen = options[max(within)]
         else:
             break
-        start = max(case.now, last.start + _stay(case, ladder, dose)) if last else case.now
+        if last:
+            start = max(case.now, first_full_day(last) + _stay(case, ladder, dose))
+        else:
+            # Today, if one of its doses is still to come.
+            evening = Regimen(regimen.amounts_mg[-1:], regimen.offsets_h[-1:])
+            start = max(case.now, first_full_day(Step(start=case.now, regimen=evening)))
         last = Step(start=start, regimen=regimen)
         steps.append(last)
     return steps
+
+
+def first_full_day(step: Step) -> datetime:
+    """The midnight from which the step's days count: steps are written by date, and none may lose a dose."""
+    midnight = datetime.combine(step.start.date(), time(), step.start.tzinfo)
+    whole = midnight + timedelta(hours=step.regimen.offsets_h[0]) >= step.start
+    return midnight if whole else midnight + timedelta(days=1)
 
 
 def _stay(case: Case, ladder: Sequence[Rung], dose: float) -> timedelta:
@@ -48,7 +58,7 @@ def _stay(case: Case, ladder: Sequence[Rung], dose: float) -> timedelta:
 
 def is_no_faster(planned: Sequence[Step], quickest: Sequence[Step], present_mg: float) -> bool:
     def allowed(step: Step) -> float:
-        due = [each.regimen.daily_mg for each in quickest if each.start <= step.start + EARLY_ENOUGH]
+        due = [each.regimen.daily_mg for each in quickest if each.start.date() <= step.start.date()]
         return max([present_mg, *due])
 
     return all(step.regimen.daily_mg <= allowed(step) for step in planned)

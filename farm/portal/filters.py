@@ -7,6 +7,7 @@ from farm.charts.figures import figure
 from farm.drugs import products
 from farm.portal import navigation
 from farm.portal.entry_text import entry_text
+from farm.portal.forms.drug_fields import write_rung
 
 register = template.Library()
 
@@ -17,6 +18,7 @@ register.filter("percent", words.percent)
 register.filter("mg", products.milligrams)
 register.filter("regimen", products.describe)
 register.filter("duration", products.duration)
+register.filter("rung", write_rung)
 register.filter("listed", products.listed)
 register.simple_tag(navigation.address, name="address")
 register.simple_tag(entry_text, name="entry_text")

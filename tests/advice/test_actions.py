@@ -18,6 +18,8 @@ from farm.records.models import Course, Regimen
 from farm.records.writing import NeedsConfirmation, changed
 from tests.cast import ago
 
+pytestmark = pytest.mark.usefixtures("morning")
+
 
 @pytest.fixture
 def high(cast):
@@ -107,6 +109,16 @@ def test_a_prescribed_titration_goes_on_until_something_stops_it(cast):
         assert "does not back them" in advice.notices[-1].text
         prescribe(chart)
         assert (chart.consult().case.planned, chart.consult().case.daily_mg) == ((), 75)
+
+
+def test_a_titration_that_is_prescribed_too_late_for_its_first_dose_moves_by_a_day(cast):
+    with time_machine.travel(timezone.now().replace(hour=9)) as clock:
+        chart = cast.patient(SMOKER=1).course("clozapine")
+        note = accept(chart)
+        clock.shift(timedelta(hours=12))
+        prescribe(chart, note)
+    moved = [row.at - step.start for row, step in zip(chart.record.current(Regimen), note.choice.steps, strict=True)]
+    assert set(moved[1:]) == {timedelta(days=1)}
 
 
 def test_ending_a_course_drops_its_planned_steps(cast):

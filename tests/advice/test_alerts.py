@@ -56,7 +56,7 @@ def test_a_level_beyond_the_assays_range_alerts_and_one_below_its_limit_does_not
 
 def test_the_list_follows_the_record(cast, chart):
     assert kinds() == ["OVERDUE"]
-    chart.level(450, days=1)
+    chart.level(430, days=9).level(450, days=1).level(470, days=20)
     assert kinds() == ["NEW_LEVEL"]
     chart.facts(SMOKER=0)
     assert kinds() == ["INTERACTION", "NEW_LEVEL"]

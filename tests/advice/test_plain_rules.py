@@ -5,6 +5,7 @@ from datetime import date, timedelta
 from itertools import pairwise
 
 import pytest
+import time_machine
 from django.utils import timezone
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,8 @@ from farm.demo.loading import course_of, new_patient, regimen_of, whole
 from farm.engine.regimen import Regimen
 from farm.records.models import ENTRIES, Comedication, Covariate, Level, Wellness
 from farm.records.record import Record
+
+pytestmark = pytest.mark.usefixtures("morning")
 
 
 @dataclass(frozen=True)
@@ -148,20 +151,23 @@ def test_lamotrigine_never_outruns_its_table(cast, other):
         entries += [regimen_of(drug, start, pattern)] if begun else []
         steps = advice_on(cast, drug, entries, model_error).choice.steps
         for step in steps:
-            week = (step.start - start) / timedelta(weeks=1)
+            week = (step.start.date() - start.date()) / timedelta(weeks=1)
             assert step.regimen.daily_mg <= (first if week < 2 else second if week < 4 else 400)
         for before, after in pairwise(steps):
-            assert after.start - before.start >= timedelta(weeks=1)
+            assert after.start.date() - before.start.date() >= timedelta(weeks=1)
             assert after.regimen.daily_mg - before.regimen.daily_mg <= rise
         assert steps or model_error > 0
 
     check()
 
 
-def test_clozapine_starts_within_its_label(cast):
-    steps = cast.patient(SMOKER=1).course("clozapine").advice().choice.steps
+@pytest.mark.parametrize("hour", [7, 15, 21])
+def test_clozapine_starts_within_its_label_and_skips_no_dose(cast, hour):
+    with time_machine.travel(timezone.now().replace(hour=hour)):
+        steps = cast.patient(SMOKER=1).course("clozapine").advice().choice.steps
     assert [steps[0].regimen.daily_mg, steps[-1].regimen.daily_mg] == [12.5, 300]
-    assert steps[-1].start - steps[0].start >= timedelta(days=13)
+    assert steps[-1].start.date() - steps[0].start.date() >= timedelta(days=13)
     for before, after in pairwise(steps):
         assert after.regimen.daily_mg - before.regimen.daily_mg <= 50
-        assert after.start - before.start >= timedelta(days=1)
+        assert before.start.date() < after.start.date()
+        assert before.start.hour < before.regimen.offsets_h[0]

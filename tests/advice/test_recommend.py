@@ -14,6 +14,8 @@ from farm.records import actions
 from farm.records.models import Course, Target, Wellness
 from tests.cast import ago
 
+pytestmark = pytest.mark.usefixtures("morning")
+
 
 def plain(text):
     return text.replace("\xa0", " ")

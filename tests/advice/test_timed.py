@@ -13,6 +13,8 @@ from tests.advice.test_actions import accept, prescribe
 from tests.advice.test_recommend import said
 from tests.cast import ago
 
+pytestmark = pytest.mark.usefixtures("morning")
+
 
 def born(years=0, days=0):
     return (timezone.now() - timedelta(days=365.25 * years + days)).date()

@@ -66,7 +66,7 @@ class Installation:
     def __exit__(self, *error):
         self.kill(*self.processes, "postgres")
         if error[0]:
-            print(self.logs()[-6000:])
+            print("\n".join(line for line in self.logs().splitlines() if "farm.requests" not in line)[-8000:])
         shutil.rmtree(self.folder)
 
     def _as_owner(self, *words, check=True):

@@ -53,7 +53,7 @@ class RegimenForm(EntryForm):
                 initial=clock(offsets[index]) if index < len(offsets) else None,
                 widget=forms.TimeInput({"type": "time"}),
             )
-        self.fields["dose0"].help_text = "0 pauses the drug."
+        self.fields["dose0"].help_text = "0 in every dose pauses the drug."
         self.fields["alternate"] = forms.BooleanField(
             label="Every other day", required=False, initial=pattern.cycle_h == 48
         )

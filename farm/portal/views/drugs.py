@@ -48,6 +48,8 @@ def entry(request: Request, drug: str) -> HttpResponse:
 
 def indication_rows(drug: Drug, live: Version | None) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
+    model = (live or drug.revision).model
+    family = family_of(model)
     for indication in drug.definition.indications:
         targets = indication.targets.items()
         window = indication.targets.get("level")
@@ -55,7 +57,7 @@ def indication_rows(drug: Drug, live: Version | None) -> list[dict[str, object]]
             {
                 "indication": indication,
                 "targets": [f"{MEASURES[m]} {between(*limits, unit_of(drug.definition, m))}" for m, limits in targets],
-                "levels_needed": live and window and family_of(live.model).levels_needed(live.model, *window),
+                "levels_needed": family.levels_needed(model, *window) if window and family.can_dose(model) else None,
             }
         )
     return rows

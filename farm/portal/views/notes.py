@@ -90,8 +90,12 @@ def _note(record: Record, pk: int) -> Note:
 @in_record
 def note_page(request: Request, record: Record, note: int) -> HttpResponse:
     found = _note(record, note)
-    recommendation = found.recommendation
+    recommendation, choice = found.recommendation, found.choice
+    prescription = Prescription.objects.filter(note=found).select_related("author").first()
+    if prescription and choice:
+        choice = actions.as_prescribed(choice, timezone.localtime(prescription.starts_at))
     context = {
+        "choice": choice,
         "record": record,
         "note": found,
         "advice": recommendation.advice,
@@ -99,7 +103,7 @@ def note_page(request: Request, record: Record, note: int) -> HttpResponse:
         "drug": record.drugs[recommendation.drug_id],
         "corrections": actions.corrections_since(recommendation, record),
         "addenda": found.addenda.select_related("author"),
-        "prescription": Prescription.objects.filter(note=found).select_related("author").first(),
+        "prescription": prescription,
         "bar": actions.bar_to_prescribing(found),
         "entries": sum(map(len, recommendation.inputs.values())),
     }
