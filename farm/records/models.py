@@ -282,7 +282,7 @@ class ImportMapping(models.Model):
 
 
 class Transfer(models.Model):
-    """One site's offer to hand a patient to another. `code` is the patient's at the site that offers."""
+    """One site's offer to hand a patient to another. Once accepted, `code` is the one that the patient had before."""
 
     class State(models.TextChoices):
         OFFERED = "offered"

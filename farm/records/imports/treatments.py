@@ -47,6 +47,8 @@ def read_treatments(sheet: Sheet, drugs: Sequence[Drug]) -> list[Treatment]:
     slugs = {name: _named(name, drugs) for name in names.names}
     if "drug" not in sheet:
         slugs[""] = sheet.ask("drug", "Which drug is this file about?", options, _from_headings(sheet, drugs))
+        if sheet.questions["drug"].answer is None:
+            return []
     for name in [name for name, slug in slugs.items() if name and not slug][:MOST_NAMES_ASKED]:
         unknown = [("none", "None of these: leave its rows out"), *options]
         slugs[name] = sheet.ask(f"drug:{hashed(name)}", f"Which drug is {quoted(name)}?", unknown, "none")

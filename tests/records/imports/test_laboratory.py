@@ -97,8 +97,9 @@ def test_what_can_be_read_in_two_ways_is_a_question(cast, row, key, answers):
 
 
 def test_the_drug_the_unit_and_the_coding_of_sex_are_never_assumed(cast):
-    source = previewed(cast, "Patient,Date,Dose,Level,Sex\nP,2025-03-04,300,400,1\n")
-    assert unanswered(source) == ["drug", "unit:level:Clozapine", "sexes"]
+    content = "Patient,Date,Dose,Level,Sex\nP,2025-03-04,300,400,1\n"
+    assert unanswered(previewed(cast, content)) == ["drug", "sexes"]
+    assert unanswered(previewed(cast, content, {"drug": "clozapine"})) == ["unit:level:Clozapine", "sexes"]
 
 
 BAD = {
