@@ -11,15 +11,17 @@ from uuid import UUID, uuid4
 from django.db import transaction
 from django.db.models import QuerySet, Value
 from django.db.models.functions import Upper
+from django.utils import timezone
 
 from farm.api.alarms import Reading, is_news
 from farm.api.models import Token
+from farm.drugs.models import Drug, active_drugs
 from farm.engine.errors import Refusal
-from farm.records.models import Entry, Identity, Level, Patient, Retired
+from farm.records.models import ENTRIES, Entry, Identity, Level, Patient, Retired
 from farm.records.record import Kind, Record
 from farm.records.writing import Writing, changed
-from farm.sites.access import audit
-from farm.sites.models import Site, User
+from farm.sites.access import audit, require
+from farm.sites.models import AuditEvent, Role, Site, User
 
 BOOKKEEPING = {field.attname for field in Entry._meta.fields} - {"at"} | {"id"}
 Outcome = Literal["stored", "duplicate", "superseded"]
@@ -43,15 +45,38 @@ def find_patient(site: Site, name: UUID | str) -> Patient | None:
     return next(iter(found), None)
 
 
-def lock_patients(site: Site, names: Sequence[UUID | str]) -> list[Patient | None]:
-    """The site first, if a patient may be added, and then the patients by id, so that no two batches deadlock."""
-    found = [find_patient(site, name) for name in names]
+def locked_records(site: Site, names: Sequence[UUID | str]) -> list[Record | None]:
+    """In a fixed number of queries. Against deadlock: first the site, if one may be added, then patients by id."""
+    found = _ids_of(site, names)
     if not all(found):
         Site.objects.select_for_update(no_key=True).get(pk=site.pk)
-        found = [patient or find_patient(site, name) for patient, name in zip(found, names, strict=True)]
-    ids = [patient.pk for patient in found if patient]
-    kept = set(site.patients.select_for_update(no_key=True).filter(pk__in=ids).order_by("pk").values_list("pk"))
-    return [patient if patient and (patient.pk,) in kept else None for patient in found]
+        found = _ids_of(site, names)
+    patients = site.patients.select_for_update(no_key=True).filter(pk__in=filter(None, found)).order_by("pk")
+    drugs = {drug.pk: drug for drug in active_drugs()}
+    records = {patient.pk: Record(patient, {kind: [] for kind in ENTRIES}, drugs) for patient in patients}
+    for kind in ENTRIES:
+        for row in kind.objects.filter(patient__in=records).order_by("at", "id"):
+            records[row.patient_id].entries[kind].append(row)
+    return [records.get(patient or 0) for patient in found]
+
+
+def _ids_of(site: Site, names: Sequence[UUID | str]) -> list[int | None]:
+    codes = [Upper(Value(name)) for name in names if isinstance(name, str)]
+    by_code = site.patients.alias(upper=Upper("code")).filter(upper__in=codes).values_list("code", "pk")
+    by_id = site.patients.filter(uuid__in=[name for name in names if isinstance(name, UUID)]).values_list("uuid", "pk")
+    ids = {folded(name): patient for name, patient in [*by_code, *by_id]}
+    return [ids.get(folded(name)) for name in names]
+
+
+def folded(name: UUID | str) -> UUID | str:
+    """Every database ignores the case of ASCII letters. Where one ignores more, such a code is refused as taken."""
+    return name.encode().upper().decode() if isinstance(name, str) else name
+
+
+def new_record(site: Site, drugs: dict[int, Drug]) -> Record:
+    """`Intake.identify` comes next."""
+    patient = Patient.objects.create(site=site, code=uuid4().hex, label="")
+    return Record(patient, {kind: [] for kind in ENTRIES}, drugs)
 
 
 def facts_of(entry: Entry) -> dict[str, Any]:
@@ -72,9 +97,13 @@ def same_fact(one: Entry, other: Entry) -> bool:
 
 
 class Intake(Writing):
-    def __init__(self, token: Token, patient: Patient | None) -> None:
-        """With no patient, it is a new one's, and `identify` comes first."""
-        super().__init__(token.user, patient or Patient.objects.create(site=token.site, code=uuid4().hex, label=""))
+    """Of a record from `locked_records` or `new_record`, which a batch has read for all its patients at once."""
+
+    def __init__(self, token: Token, record: Record) -> None:
+        require(token.user, Role.CLINICIAN, record.patient.site_id)
+        self.actor, self.record, self.now = token.user, record, timezone.now()
+        self.added, self.retired, self.doubts = [], [], []
+        self._events: list[AuditEvent] = []
 
     def identify(self, given: Identity) -> Offered:
         """Fills in what the record lacks, and changes nothing that it has."""
@@ -138,14 +167,14 @@ class Intake(Writing):
     @contextmanager
     def step(self) -> Iterator[None]:
         """If it fails, the steps before it stand."""
-        added, retired, doubts = len(self.added), len(self.retired), len(self.doubts)
+        added, retired, doubts, events = map(len, (self.added, self.retired, self.doubts, self._events))
         try:
             with transaction.atomic():
                 yield
         except Exception:
             if (added, retired) != (len(self.added), len(self.retired)):
                 self.record = Record.of(self.record.patient)
-            del self.added[added:], self.retired[retired:], self.doubts[doubts:]
+            del self.added[added:], self.retired[retired:], self.doubts[doubts:], self._events[events:]
             raise
 
     def close(self) -> None:
@@ -155,7 +184,16 @@ class Intake(Writing):
             audit(self.actor, "opened record", site_id=patient.site_id, patient=patient.uuid)
             return
         self.added = [entry for entry in self.added if not isinstance(entry, Level) or is_news(entry.at)]
+        AuditEvent.objects.bulk_create(self._events)
         self.finish(None)
+
+    def _audit(self, action: str, entry: Entry) -> None:
+        """Written together, at the close."""
+        patient, subject = self.record.patient, f"{entry.kind} {entry.pk}"
+        event = AuditEvent(
+            actor=self.actor, action=action, subject=subject, site_id=patient.site_id, patient=patient.uuid
+        )
+        self._events.append(event)
 
 
 def reading_of(level: Level) -> Reading:

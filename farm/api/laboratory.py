@@ -13,24 +13,30 @@ from farm.records.record import Record
 from farm.records.usability import STEADY_ENOUGH
 from farm.records.writing import changed
 
+SAME_START = timedelta(days=1)
+
 
 def ensure_course(intake: Intake, drug: Drug, at: datetime, *, indication: str = "", fresh: bool = False) -> Course:
     """The course of that time: one on record, the next with its start moved back, or a new one."""
     last = intake.record.course(drug, at)
     if last and last.covers(at):
         return last
-    if later := next((course for course in intake.record.current(Course, drug) if course.at > at), None):
-        if later.fresh and not intake.by_a_system(later):
-            raise ValidationError({"at": f"The record says that {drug} was begun later than this."})
+    later = next((course for course in intake.record.current(Course, drug) if course.at > at), None)
+    if later and later.fresh and not intake.by_a_system(later):
+        raise ValidationError({"at": f"The record says that {drug} was begun later than this."})
+    # A fresh start far ahead is left where it is, since a titration counts from it.
+    if later and not (later.fresh and later.at - at > SAME_START):
         moved = changed(later, {"at": at, "drug": drug})
         intake.replace(later, moved, Retired.UPDATED, "It had begun earlier")
         return moved
+    last = last or later
     keys = [each.key for each in drug.definition.indications]
     if not (indication or last or len(keys) == 1):
         text = f"The patient has no course of {drug}, and its target depends on the indication: {listed(keys)} exist."
         raise ValidationError({"indication": text})
     course = Course(drug=drug, at=at, fresh=fresh, indication=indication or (last.indication if last else keys[0]))
     course.formulation = last.formulation if last else drug.definition.formulations[0].key
+    course.until = later.at if later else None
     intake.add(course)
     return course
 

@@ -66,8 +66,10 @@ class Link(models.Model):
     """What a FHIR resource last said, so that its next version can correct that. It goes with its patient."""
 
     patient = models.ForeignKey(Patient, models.CASCADE, related_name="+", db_index=False)
+    # Another site's systems give their resources names of their own.
+    site = models.ForeignKey(Site, models.PROTECT, related_name="+", db_index=False)
     key = models.CharField(max_length=64)
     memory = models.TextField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["patient", "key"], name="one_link_a_resource")]
+        constraints = [models.UniqueConstraint(fields=["patient", "site", "key"], name="one_link_a_resource")]

@@ -12,7 +12,7 @@ from farm.drugs.vocabulary import vocabulary
 from farm.records import actions
 from farm.records.models import Comedication, Course, Covariate, Dose, Level, Patient, Regimen
 from farm.records.usability import Use
-from farm.sites.models import Notification
+from farm.sites.models import AuditEvent, Notification
 from tests.api.calls import Caller, valid
 from tests.api.resources import (
     MRN,
@@ -383,3 +383,25 @@ def test_every_refusal_is_an_operation_outcome(caller):
         valid(Client().post("/fhir/").json()),
     ]
     assert {answer["resourceType"] for answer in answers} == {"OperationOutcome"}
+
+
+def test_an_order_that_is_over_needs_an_end_unless_it_was_seen_running(send):
+    running = order(dosage(150))
+    assert "when it ended" in said(send(running | {"status": "completed"}, order(rxnorm="2551", status="stopped")))
+    assert current(Regimen, "daily_mg") == current(Comedication, "name") == []
+    send(running)
+    send(running | {"status": "stopped"})
+    assert current(Regimen, "daily_mg") == [300, 0]
+    assert timezone.now() - current(Course, "until")[0] < timedelta(minutes=1)
+
+
+def test_a_level_of_an_earlier_treatment_does_not_age_a_fresh_start(send):
+    send(order(dosage(12.5, {"when": ["HS"]}), days=1), observation(400, 700))
+    assert current(Course, "at", "until", "fresh") == [(when(700), when(1), False), (when(1), None, True)]
+
+
+def test_each_write_is_audited_and_what_was_undone_is_not(caller, send):
+    send(observation(400), order(dosage(5000)), type="batch")
+    events = AuditEvent.objects.filter(actor=caller.token.user, patient=Patient.objects.get().uuid).order_by("id")
+    assert [event.action for event in events] == ["recorded identity", "recorded course", "recorded level"]
+    assert events.last().subject == f"level {Level.objects.get().pk}"

@@ -34,7 +34,7 @@ def outcome(cast, drug):
         1.2, days=1, after_h=6, adherence="confirmed"
     )
     advice = chart.advice()
-    figures = [each["value"] for each in version.report["estimates"]] + [advice.choice.chances.within]
+    figures = [each["estimate"] for each in version.report["estimates"]] + [advice.choice.chances.within]
     return (version.patients, version.levels, levels, advice.headline, advice.regimen), figures
 
 

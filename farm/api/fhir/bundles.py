@@ -13,11 +13,12 @@ from farm.api.fhir.codes import Codes
 from farm.api.fhir.items import Item, References, passed_over, trying, wrong
 from farm.api.fhir.medications import Medicine, Standing
 from farm.api.fhir.observations import Part
-from farm.api.intake import Intake, find_patient, lock_patients
+from farm.api.intake import Intake, find_patient, folded, locked_records, new_record
 from farm.api.limits import MAX_PATIENTS, too_large
 from farm.api.models import Token
 from farm.drugs.models import Drug, active_drugs
-from farm.records.models import Identity, Patient
+from farm.records.models import Identity
+from farm.records.record import Record
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Pile:
     """The items of one patient."""
 
     name: UUID | str
+    record: Record | None = None
     items: list[Item] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     medicines: list[tuple[Item, Medicine]] = field(default_factory=list)
@@ -36,7 +38,8 @@ class Delivery:
     def __init__(self, token: Token, items: Sequence[Item], *, subject: str | None = None) -> None:
         """With `subject`, the caller has checked that all the items are of the patient with that code."""
         self.token, self.items, self.subject = token, items, subject
-        self.codes, self.references = Codes(active_drugs()), References(items)
+        self.drugs = {drug.pk: drug for drug in active_drugs()}
+        self.codes, self.references = Codes(self.drugs.values()), References(items)
         self.piles: dict[UUID | str, Pile] = {}
         for item in sorted(items, key=lambda item: item.type != "Patient"):
             earlier = item.refusal
@@ -69,25 +72,38 @@ class Delivery:
         return pile
 
     def _pile(self, name: UUID | str) -> Pile:
-        return self.piles.setdefault(name.upper() if isinstance(name, str) else name, Pile(name))
+        return self.piles.setdefault(folded(name), Pile(name))
 
     def store(self, confirmed: Collection[str] = (), *, all_or_none: bool = False) -> bool:
         """Whether it stands. Either way, an alert level that is not in the record raises the alarm."""
-        piles = list(self.piles.values())
         with transaction.atomic():
-            for pile, patient in zip(piles, lock_patients(self.token.site, [pile.name for pile in piles]), strict=True):
-                self._store_pile(pile, patient, confirmed)
+            for pile in self._locked_piles():
+                self._store_pile(pile, confirmed)
             undone = all_or_none and any(item.refusal and item.refusal.severity == "error" for item in self.items)
             transaction.set_rollback(undone)
         self._raise_alarms(undone)
         return not undone
 
-    def _store_pile(self, pile: Pile, patient: Patient | None, confirmed: Collection[str]) -> None:
+    def _locked_piles(self) -> list[Pile]:
+        """One for each patient, whether named by our id or by the code. Those with a code come first."""
+        piles = sorted(self.piles.values(), key=lambda pile: isinstance(pile.name, UUID))
+        merged: dict[UUID | str, Pile] = {}
+        for pile, record in zip(piles, locked_records(self.token.site, [pile.name for pile in piles]), strict=True):
+            whole = merged.setdefault(
+                record.patient.uuid if record else str(pile.name).upper(), Pile(pile.name, record)
+            )
+            whole.items += pile.items
+            whole.parts += pile.parts
+            whole.medicines += pile.medicines
+        return list(merged.values())
+
+    def _store_pile(self, pile: Pile, confirmed: Collection[str]) -> None:
         people = [item for item in pile.items if item.type == "Patient"]
         with transaction.atomic():
             chart = None
-            if patient or people:
-                chart = Chart(Intake(self.token, patient), confirmed, is_new=patient is None)
+            if pile.record or people:
+                record = pile.record or new_record(self.token.site, self.drugs)
+                chart = Chart(Intake(self.token, record), confirmed, is_new=pile.record is None)
                 for item in people:
                     _identify(chart, item, str(pile.name))
             if chart is None or any(item.refusal for item in people):
@@ -132,9 +148,10 @@ def _take(chart: Chart, pile: Pile) -> None:
     for drug in dict.fromkeys(medicine.drug for _, medicine in medicines if medicine.drug):
         _take_drug(chart, drug, [item for item, medicine in medicines if medicine.drug == drug])
     _take_parts(chart, sorted((part for part in parts if part.drug), key=lambda part: part.is_metabolite))
-    for drug in {part.drug for part in parts if part.drug and part.observation.status in observations.REVISED}:
-        with chart.step():
-            observations.follow_doses(chart, drug)
+    for part in parts:
+        if part.drug and part.item.stored and part.observation.status in observations.REVISED:
+            with chart.step(part.item):
+                observations.follow_doses(chart, part.drug)
 
 
 def _take_parts(chart: Chart, parts: Sequence[Part]) -> None:
@@ -161,9 +178,10 @@ def _take_drug(chart: Chart, drug: Drug, items: Sequence[Item]) -> None:
         if isinstance(item.resource, resources.MedicationAdministration) and not item.refusal:
             with chart.step(item):
                 medications.take_administration(chart, item, item.resource, drug)
-    with chart.step():
-        observations.follow_doses(chart, drug)
-        regimens.end_if_over(chart, drug)
+    if changes := [item for item in items if item.stored]:
+        with chart.step(changes[-1]):
+            observations.follow_doses(chart, drug)
+            regimens.end_if_over(chart, drug)
 
 
 def _order(item: Item) -> tuple[float, int]:

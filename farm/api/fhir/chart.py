@@ -40,7 +40,8 @@ class Memory(BaseModel):
 class Chart:
     def __init__(self, intake: Intake, confirmed: Collection[str], *, is_new: bool) -> None:
         self.intake, self.confirmed, self.zone = intake, confirmed, intake.record.patient.site.zone
-        links = [] if is_new else Link.objects.filter(patient=intake.record.patient).order_by("id")
+        self._owner = {"patient": intake.record.patient, "site": intake.record.patient.site}
+        links = [] if is_new else Link.objects.filter(**self._owner).order_by("id")
         self._saved = {link.key: Memory.model_validate_json(link.memory) for link in links}
         self.memories = dict(self._saved)
 
@@ -108,11 +109,11 @@ class Chart:
 
     def close(self) -> None:
         links = [
-            Link(patient=self.intake.record.patient, key=key, memory=memory.model_dump_json(exclude_defaults=True))
+            Link(**self._owner, key=key, memory=memory.model_dump_json(exclude_defaults=True))
             for key, memory in self.memories.items()
             if memory != self._saved.get(key)
         ]
         Link.objects.bulk_create(
-            links, update_conflicts=True, update_fields=["memory"], unique_fields=["patient", "key"]
+            links, update_conflicts=True, update_fields=["memory"], unique_fields=["patient", "site", "key"]
         )
         self.intake.close()

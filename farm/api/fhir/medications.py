@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, tzinfo
 from farm.api.fhir.chart import Chart, Memory
 from farm.api.fhir.codes import RXNORM, Codes, columns_of, indication_of, route_of
 from farm.api.fhir.dosages import check_route, infused_over, milligrams_of
-from farm.api.fhir.items import Item, References, passed_over, unusable
+from farm.api.fhir.items import Issue, Item, References, passed_over, unusable
 from farm.api.fhir.resources import (
     Concept,
     Medication,
@@ -95,12 +95,20 @@ def check_standing(resource: Standing) -> None:
         raise unusable("its status is unknown.", "business-rule")
 
 
-def stopped_at(chart: Chart, resource: Standing, old: Memory, new: Memory) -> datetime | None:
-    """FHIR does not date a stop. It is the end that was stated, or else the last update, or else now."""
+def stopped_at(chart: Chart, resource: Standing, memory: Memory, *, was_running: bool) -> datetime | None:
+    """FHIR does not date a stop. It is the end that was stated, or the last update, or now if it was seen running."""
     stated = moment(resource.effective_period.end, chart.zone, end=True) if resource.effective_period.end else None
     if resource.status not in OVER:
         return stated
-    return min(filter(None, [stated, old.stopped or new.updated, chart.intake.now.replace(microsecond=0)]))
+    now, told = (
+        chart.intake.now.replace(microsecond=0),
+        [each for each in (stated, memory.stopped or memory.updated) if each],
+    )
+    return min([*told, now]) if told or was_running or resource.status == "on-hold" else None
+
+
+def no_end() -> Issue:
+    return unusable("it is over, and says neither when it ended nor when it was last updated.", "required")
 
 
 def take_comedication(chart: Chart, item: Item, resource: OfMedication, name: str) -> None:
@@ -118,10 +126,13 @@ def take_comedication(chart: Chart, item: Item, resource: OfMedication, name: st
         raise passed_over("it is given locally.")
     if item.at is None:
         raise unusable("it does not say when it began.", "required")
-    stopped = stopped_at(chart, resource, old, memory)
+    said = said or [row for row in chart.intake.record.current(Comedication) if (row.name, row.at) == (name, item.at)]
+    stopped = stopped_at(chart, resource, memory, was_running=bool(said))
     ends = [each.timing.repeat.bounds_period.end for each in resource.dosage]
     last = max((moment(end, chart.zone, end=True) for end in ends if end), default=None) if all(ends) else None
     until = min(filter(None, [stopped, last]), default=None)
+    if until is None and resource.status in OVER:
+        raise no_end()
     until = None if until and until > chart.intake.now + timedelta(days=365) else until
     if item.at > chart.intake.now:
         raise unusable("it has not begun yet. Send it again once it has.", "business-rule")

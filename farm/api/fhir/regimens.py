@@ -7,7 +7,7 @@ from farm.api.fhir.chart import CORRECTED, Chart, Memory
 from farm.api.fhir.codes import indication_of
 from farm.api.fhir.dosages import spans_of
 from farm.api.fhir.items import Item, digest, unusable
-from farm.api.fhir.medications import OVER, VOID, Standing, check_standing, stopped_at
+from farm.api.fhir.medications import OVER, VOID, Standing, check_standing, no_end, stopped_at
 from farm.api.fhir.resources import MedicationRequest, MedicationStatement
 from farm.api.fhir.spans import Span, refuse_rivals, timeline
 from farm.api.intake import same_fact
@@ -25,7 +25,8 @@ def read(chart: Chart, item: Item, resource: Standing, drug: Drug) -> Memory:
     if resource.status in VOID:
         return memory.model_copy(update={"drug": drug.pk, "spans": []})
     check_standing(resource)
-    stopped, holds = stopped_at(chart, resource, old, memory), old.holds
+    was_running = any(row.at == item.at for row in chart.intake.record.current(Regimen, drug)) or bool(old.spans)
+    stopped, holds = stopped_at(chart, resource, memory, was_running=was_running), old.holds
     if old.stopped and resource.status == "active":
         holds = [*holds, (old.stopped, max(old.stopped, min(memory.updated or now, now)))]
     is_report = isinstance(resource, MedicationStatement)
@@ -36,6 +37,8 @@ def read(chart: Chart, item: Item, resource: Standing, drug: Drug) -> Memory:
     spans = [
         span for span in spans if span.end is None or span.start < span.end or (span.once and span.start == span.end)
     ]
+    if resource.status in OVER and not all(span.end for span in spans):
+        raise no_end()
     refuse_rivals([span for span in spans if not span.once])
     if any(span.end and span.end > now for span in spans):
         item.note("An end that lies ahead is recorded when the resource is sent again after it.", "information")

@@ -9,16 +9,17 @@ from django.core.exceptions import ValidationError
 from pydantic import Field, StrictBool, model_validator
 
 from farm.api import laboratory
-from farm.api.intake import Intake, Offered, find_patient, lock_patients
+from farm.api.intake import Intake, Offered, locked_records, new_record
 from farm.api.limits import MAX_PATIENTS, MAX_RECORDS
 from farm.api.models import Token
 from farm.api.problems import MAX_FAULTS, Fault, Problem, fault, faults_of, invalid
 from farm.api.rest import facts
 from farm.api.rest.facts import Body, Code, Details, Sent
 from farm.api.rest.receipts import Written, row_of
+from farm.drugs.models import active_drugs
 from farm.engine.errors import Refusal
 from farm.engine.values import Place
-from farm.records.models import Identity, Level, Patient
+from farm.records.models import Identity, Level
 from farm.records.writing import NeedsConfirmation
 
 
@@ -92,17 +93,18 @@ class Findings:
 def store(token: Token, groups: Sequence[tuple[Place, Group]], sending: Sending) -> list[Written]:
     """Call it in a transaction."""
     findings, written = Findings(), []
-    intakes: dict[int, Intake] = {}
-    known = lock_patients(token.site, [group.id or group.code or "" for _, group in groups])
-    for (place, group), found in zip(groups, known, strict=True):
-        patient = found or (find_patient(token.site, group.code) if group.code else None)
-        if patient is None and not (group.code and group.details):
+    names = [group.id or group.code or "" for _, group in groups]
+    drugs = {drug.pk: drug for drug in active_drugs()}
+    intakes: dict[UUID | str, Intake] = {}
+    for (place, group), name, record in zip(groups, names, locked_records(token.site, names), strict=True):
+        key = record.patient.uuid if record else str(name).upper()
+        if key not in intakes and (record or (group.code and group.details)):
+            intakes[key] = Intake(token, record or new_record(token.site, drugs))
+        if key in intakes:
+            written.append(_store_group(intakes[key], group, place, findings, sending.restore))
+        else:
             text = "This site has no such patient. To add one, give the code and the details."
             findings.faults.append(fault((*place, "code" if group.code else "id"), text))
-            continue
-        intake = (patient and intakes.get(patient.pk)) or Intake(token, patient)
-        intakes[intake.record.patient.pk] = intake
-        written.append(_store_group(intake, group, place, findings, sending.restore))
     findings.settle(sending.confirmed)
     for intake in intakes.values():
         intake.close()
@@ -114,8 +116,6 @@ def _store_group(intake: Intake, group: Group, place: Place, findings: Findings,
     if group.details:
         with findings.at((*place, "details") if place else (), intake):
             intake.identify(Identity(at=intake.now, code=group.code or patient.code, **dict(group.details)))
-            if not patient.label:
-                Patient.objects.filter(pk=patient.pk).update(code=group.code)
     for index, fact in enumerate(group.records if intake.record.entries[Identity] else []):
         with findings.at((*place, "records", index), intake):
             rows.append(row_of(_offer(intake, fact, restore)))

@@ -11,7 +11,6 @@ from farm.api.models import Scope
 from farm.api.problems import not_found
 from farm.api.rest.routing import Call, Id, Page, Paging, operation, page_of
 from farm.curation.actions import REFIT
-from farm.drugs.definition import Definition
 from farm.drugs.models import Drug, active_drugs
 from farm.drugs.vocabulary import Covariate
 from farm.jobs.models import Job, State
@@ -25,7 +24,7 @@ class Named(BaseModel):
 
 
 class Described(Named):
-    definition: Definition
+    definition: dict[str, Any] = Field(description="With the keys of a drug's entry in the library.")
     known_covariates: list[Covariate]
 
 
@@ -62,7 +61,8 @@ def get_drug(request: Call, drug: str) -> Described:
     """With the keys that records use: indications, formulations, scales, salts and covariates."""
     found = _drug(drug)
     covariates = list(found.definition.known_covariates.values())
-    return Described(**dict(_named(found)), definition=found.definition, known_covariates=covariates)
+    definition = found.definition.model_dump(mode="json")
+    return Described(**dict(_named(found)), definition=definition, known_covariates=covariates)
 
 
 @operation("GET", "/drugs/{drug}/versions", Scope.MODELS, Page[Model])

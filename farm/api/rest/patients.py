@@ -9,12 +9,12 @@ from django.utils import timezone
 from ninja import Query
 from pydantic import BaseModel, Field, StrictBool
 
-from farm.api.intake import Intake, same_fact, with_code
+from farm.api.intake import same_fact, with_code
 from farm.api.models import Scope
 from farm.api.rest.batches import Confirmable, Findings, Group, Sending, store
 from farm.api.rest.facts import Code, Details, Reason
 from farm.api.rest.receipts import IdempotencyKey, Written, once
-from farm.api.rest.routing import Call, Page, Paging, open_record, operation, page_of
+from farm.api.rest.routing import Call, Page, Paging, open_record, open_to_write, operation, page_of
 from farm.records.actions import set_pooling
 from farm.records.models import Identity, Retired
 from farm.sites.access import audit
@@ -75,7 +75,7 @@ def correct_patient(request: Call, patient: UUID, body: Correction, key: Idempot
     """Replaces all the details. A patient who is left out of the pool is still advised."""
 
     def write() -> Written:
-        intake, findings = Intake(request.auth, open_record(request, patient).patient), Findings()
+        intake, findings = open_to_write(request, patient), Findings()
         old = intake.record.identity
         new = Identity(at=old.at, **body.model_dump(include={"code", *Details.model_fields}))
         if not same_fact(old, new):

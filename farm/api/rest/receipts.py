@@ -18,7 +18,9 @@ from farm.api.problems import Problem
 from farm.api.rest.routing import Call
 
 KEPT_FOR = timedelta(days=2)
-IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", max_length=255)]
+IdempotencyKey = Annotated[
+    str | None, Header(alias="Idempotency-Key", max_length=255, description="A header, unique to this write.")
+]
 OUTCOMES = "`duplicate`: it was there already. `superseded`: it was, and has since been corrected or withdrawn."
 
 

@@ -16,7 +16,7 @@ from farm.api.rest import facts
 from farm.api.rest.batches import Batch, Confirmable, Findings, Group, Records, prepare_level, store
 from farm.api.rest.facts import Body, Fact, Kind, Moment, Reason
 from farm.api.rest.receipts import IdempotencyKey, Row, Written, WrittenBatch, once, row_of
-from farm.api.rest.routing import Call, Id, Page, Paging, open_record, operation, page_of
+from farm.api.rest.routing import Call, Id, Page, Paging, open_record, open_to_write, operation, page_of
 from farm.records import actions
 from farm.records.models import KINDS, Entry, Level, Retired
 from farm.records.record import Record
@@ -141,7 +141,7 @@ def end_record(
 
 
 def _opened(request: Call, patient: UUID, kind: str, entry: int) -> tuple[Intake, Entry]:
-    intake = Intake(request.auth, open_record(request, patient).patient)
+    intake = open_to_write(request, patient)
     if (row := intake.row(KINDS[kind], entry)) is None:
         raise not_found("record")
     row.patient = intake.record.patient

@@ -10,12 +10,14 @@ from ninja.security import HttpBearer
 from pydantic import BaseModel, Field
 
 from farm.api import callers
+from farm.api.intake import Intake, locked_records
 from farm.api.limits import MAX_REST_BYTES, check_size
 from farm.api.models import Scope, Token
 from farm.api.problems import Error, not_found
 from farm.records import actions
 from farm.records.models import Patient
 from farm.records.record import Record
+from farm.sites.access import audit
 
 View = TypeVar("View", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -75,6 +77,15 @@ def page_of(rows: Sequence[Any], paging: Paging, shown: Callable[[Any], Item], b
     found = list(rows[: paging.limit + 1])
     last = getattr(found[-2], by) if len(found) > paging.limit else None
     return {"items": [shown(row) for row in found[: paging.limit]], "next": last}
+
+
+def open_to_write(request: Call, patient: UUID) -> Intake:
+    """Call it in a transaction."""
+    (record,) = locked_records(request.auth.site, [patient])
+    if record is None:
+        raise not_found("patient")
+    audit(request.auth.user, "opened record", site_id=request.auth.site_id, patient=patient)
+    return Intake(request.auth, record)
 
 
 def open_record(request: Call, patient: UUID) -> Record:
