@@ -124,7 +124,10 @@ class Candidate:
         else:
             yield Check("Forecasts", False, "Its forecasts could not be compared with the live model's.")
         since = f"{self.incumbents.approved}, the last that a person approved"
-        if self._shift:
+        if self._shift and self.incumbents.approved.model.family != self.fit.model.family:
+            rough = f"it moves doses by roughly {self._shift.worst.change:.0%} from {since}"
+            yield Check("Doses", False, f"Over all patients, {rough}. Across families, subgroups cannot be compared.")
+        elif self._shift:
             worst = self._shift.worst
             text = f"It moves doses by up to {worst.change:.0%} ({group_name(asdict(worst))}) from {since}."
             yield Check("Doses", _is_small(worst), f"{text} The limit is {MAX_DOSE_SHIFT:.0%}.")
@@ -158,10 +161,31 @@ class Candidate:
         return self._shift_from(self.incumbents.approved) if self.incumbents.approved else None
 
     def _shift_from(self, version: Version) -> Shift | None:
+        old, new, table = version.model, self.fit.model, self.table_for(version.model)
         try:
-            return dose_shift(version.model, self.fit.model, self.table_for(version.model), level=_aim(self.pool))
+            if old.family != new.family:
+                return _rough_shift(old, table, new, self.data)
+            return dose_shift(old, new, table, level=_aim(self.pool))
         except Refusal:
             return None
+
+
+def _rough_shift(old: Model, old_data: Dataset, new: Model, new_data: Dataset) -> Shift:
+    """Between families, which aim at different measures: by the levels that each expects, taken to follow the dose."""
+    tables = old_data, new_data
+    before, after = (
+        families.family_of(model).predict(model, data) for model, data in zip((old, new), tables, strict=True)
+    )
+    rows = [np.flatnonzero(exact(data)) for data in tables]
+    _, ours, theirs = np.intersect1d(tables[0].lines[rows[0]], tables[1].lines[rows[1]], return_indices=True)
+    ours, theirs = rows[0][ours], rows[1][theirs]
+    if (patients := len(np.unique(tables[1].patient[theirs]))) < FEWEST_PATIENTS:
+        raise Refusal("Too few levels suit both models.")
+    fresh, own = (
+        float(np.median(a[ours] / b[theirs])) for a, b in ((before.site, after.site), (before.patient, after.patient))
+    )
+    overall = Group("all", "", "All patients", blurred(patients), fresh, own, max(fresh, own, 1 / fresh, 1 / own) - 1)
+    return Shift(overall, [], overall, [])
 
 
 def group_name(group: Report) -> str:

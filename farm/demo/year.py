@@ -1,4 +1,4 @@
-"""A simulated year of farming clozapine: sites join, levels arrive, one site's unit goes wrong, and one's assay shifts."""
+"""A simulated year of farming clozapine: sites join, levels arrive, one's unit goes wrong, and one's assay shifts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

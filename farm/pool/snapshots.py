@@ -63,10 +63,13 @@ class Pool:
         return tabulate(self.history, self.model, self.covariates, levels, also=also | {"DAY"})
 
     def table_for(self, other: Model) -> Dataset:
-        """One that the other model can read too. It lacks the patients of whom that needs more than is recorded."""
-        if is_timed(other) and not is_timed(self.model):
-            return replace(self, model=other).table_for(self.model)
-        if is_timed(other) == is_timed(self.model) and other.columns <= self.model.columns:
+        """One that the other model can read: where both have one layout, this pool's own with more columns.
+
+        It lacks the patients of whom the other model needs more than is recorded.
+        """
+        if is_timed(other) != is_timed(self.model):
+            return replace(self, model=other).data
+        if other.columns <= self.model.columns:
             return self.data
         data = self.table(self.levels, other.columns)
         lacking = measured(data) & np.any([np.isnan(data.columns[name]) for name in {*other.columns, "DV"}], axis=0)

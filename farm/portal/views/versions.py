@@ -58,7 +58,11 @@ def findings(report: Report) -> dict[str, Any]:
         "left_out": [(WHY_NOT[Use[use]], count) for use, count in report.get("left_out", {}).items()],
         "suspects": Site.objects.filter(pk__in=report.get("suspect_sites", [])),
         "groups": [_moved(group) for group in groups],
-        "bands": [(_band(band["low"], band["high"]), band["patients"]) for band in shift["bands"]] if shift else [],
+        "bands": [
+            (_band(band["low"], band["high"]), band["patients"]) for band in shift["bands"] if band["patients"] != 0
+        ]
+        if shift
+        else [],
     }
 
 

@@ -1,0 +1,1 @@
+from tests.curation.farming import farm as farm
