@@ -1,6 +1,7 @@
 """How much a caller may send, and how often."""
 
 import threading
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from math import ceil
 from typing import Any
@@ -18,7 +19,10 @@ MAX_REST_BYTES = 2_000_000
 MAX_FHIR_BYTES = 10_000_000
 MAX_RECORDS = 5000
 MAX_PATIENTS = 1000
+# Each record is checked against all of the patient's others.
+MAX_OF_A_PATIENT = 1000
 MAX_DEPTH = 32
+MAX_OBJECTS = 500_000
 LARGEST_NUMBER = 1e15
 REQUESTS_A_MINUTE = 600
 # A process takes this many of a token's requests from the database at once, so that few requests write to it.
@@ -63,11 +67,20 @@ def check_size(request: HttpRequest, most: int) -> None:
         raise too_large(f"A body may have {most:,} bytes")
 
 
+def check_counts(records_by_patient: Collection[int]) -> None:
+    if len(records_by_patient) > MAX_PATIENTS:
+        raise too_large(f"A request may be of {MAX_PATIENTS:,} patients")
+    if sum(records_by_patient) > MAX_RECORDS or max(records_by_patient, default=0) > MAX_OF_A_PATIENT:
+        raise too_large(f"A request may have {MAX_RECORDS:,} records, and {MAX_OF_A_PATIENT:,} of one patient,")
+
+
 def too_large(limit: str) -> Problem:
     return Problem(413, "too_large", f"{limit} at most. Send it in parts.")
 
 
 def read_json(body: bytes) -> Any:
+    if body.count(b"{") + body.count(b"[") > MAX_OBJECTS:
+        raise too_large(f"A body may have {MAX_OBJECTS:,} objects and lists")
     try:
         value = from_json(body)
     except ValueError as error:
@@ -85,6 +98,8 @@ def _check(value: object, place: Place) -> None:
     elif isinstance(value, dict | list):
         if len(place) >= MAX_DEPTH:
             raise _unreadable(place, f"It is nested more than {MAX_DEPTH} deep.")
+        if len(value) > MAX_RECORDS:
+            raise too_large(f"A list may have {MAX_RECORDS:,} items")
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             _check(inner, (*place, key))
     elif isinstance(value, int | float) and not abs(value) < LARGEST_NUMBER:

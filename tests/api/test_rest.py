@@ -270,13 +270,12 @@ def test_a_bad_value_is_refused_at_its_place(caller, chart, field, text, status)
 
 def test_every_error_has_the_one_form(caller):
     many = {
-        "patients": [{"code": "A", "records": [{"kind": "wellness", "drug": "x", "well": True, "at": ago()}] * 2600}]
-        * 2
+        "patients": [{"code": "A", "records": [{"kind": "wellness", "drug": "x", "well": True, "at": ago()}] * 600}] * 2
     }
     errors = [
         *(caller.post("records", body, 400) for body in ("{", b"\xff\xfe", "[" * 100_000, '{"a": "\\ud800"}')),
-        *(caller.post("records", body, 422) for body in ("", "[]", "null", many)),
-        caller.post("records", " " * 2_000_001, 413),
+        *(caller.post("records", body, 422) for body in ("", "[]", "null")),
+        *(caller.post("records", body, 413) for body in (many, " " * 2_000_001, [0] * 5001, "[" * 500_001)),
         caller.post("drugs", {}, 405),
         caller.get("patients/7", 422),
         caller.get("patients", 422, code="a\0"),

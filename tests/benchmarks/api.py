@@ -34,7 +34,7 @@ def often(name, send):
     print(f"\n{name}: median {statistics.median(times):.0f} ms, 95th percentile {sorted(times)[47]:.0f} ms")
 
 
-@pytest.mark.parametrize("patients", [10, 100, 1000])
+@pytest.mark.parametrize("patients", [1, 100, 1000])
 def test_a_thousand_laboratory_rows(cast, patients):
     cast.drug("clozapine")
     caller, each = Caller(cast.site), 1000 // patients

@@ -14,7 +14,7 @@ from farm.api.fhir.items import Item, References, passed_over, trying, wrong
 from farm.api.fhir.medications import Medicine, Standing
 from farm.api.fhir.observations import Part
 from farm.api.intake import Intake, find_patient, folded, locked_records, new_record
-from farm.api.limits import MAX_PATIENTS, too_large
+from farm.api.limits import check_counts
 from farm.api.models import Token
 from farm.drugs.models import Drug, active_drugs
 from farm.records.models import Identity
@@ -48,8 +48,7 @@ class Delivery:
             # What is known not to concern us needs no other complaint.
             if earlier and not (item.refusal and item.refusal.severity == "information"):
                 item.refusal = earlier
-        if len(self.piles) > MAX_PATIENTS:
-            raise too_large(f"A Bundle may be of {MAX_PATIENTS:,} patients")
+        check_counts([len(pile.parts) + len(pile.medicines) for pile in self.piles.values()])
 
     def _sort(self, item: Item) -> None:
         resource, zone, system = item.resource, self.token.site.zone, self.token.identifier_system
@@ -143,7 +142,7 @@ def _take(chart: Chart, pile: Pile) -> None:
     for item, medicine in medicines:
         for name in medicine.others:
             with chart.step(item):
-                assert isinstance(item.resource, resources.OfMedication)
+                assert isinstance(item.resource, Standing)
                 medications.take_comedication(chart, item, item.resource, name)
     for drug in dict.fromkeys(medicine.drug for _, medicine in medicines if medicine.drug):
         _take_drug(chart, drug, [item for item, medicine in medicines if medicine.drug == drug])

@@ -153,13 +153,15 @@ class References:
             # A relative reference means an entry with a RESTful fullUrl only to those with the same base.
             relative = [own, f"{_base(item)}|{own}"] if own else []
             for url in filter(None, {item.entry.full_url, *relative}):
-                self._by_url.setdefault(url, []).append(item)
+                alike = self._by_url.setdefault(url, [item])
+                if item.entry.resource != alike[0].entry.resource:
+                    alike.append(item)
 
     def find(self, source: Item, reference: Reference, type_: str) -> Item | None:
         url, base = reference.reference.partition("/_history/")[0], _base(source)
         choices = [f"{base}/{url}", f"{base}|{url}", f"|{url}"] if base and ":" not in url else [url]
         found = next((self._by_url[each] for each in choices if each in self._by_url), [])
-        if any(other.entry.resource != found[0].entry.resource for other in found[1:]):
+        if len(found) > 1:
             raise wrong("its reference fits several entries of the Bundle.", "multiple-matches")
         if found and found[0].type != type_:
             raise wrong(f"its reference is not to a {type_}.")

@@ -68,7 +68,9 @@ def describe(item: Item, resource: OfMedication, medicine: Medicine, codes: Code
     names = [*medicine.others, *medicine.named, *vocabulary().medicines_in(str(medicine.drug or ""))]
     item.drug, item.columns = medicine.drug or alike, columns_of(names)
     item.at = start_of(resource, zone)
-    if medicine.drug or medicine.others:
+    if item.drug is None and not isinstance(resource, Standing):
+        raise passed_over("it is of no monitored drug. A co-medication is read from its order or its statement.")
+    if medicine.drug or (medicine.others and isinstance(resource, Standing)):
         return
     if resource.status in VOID or not (medicine.named or item.drug):
         raise passed_over("no known medicine has its RxNorm code.")
@@ -111,10 +113,8 @@ def no_end() -> Issue:
     return unusable("it is over, and says neither when it ended nor when it was last updated.", "required")
 
 
-def take_comedication(chart: Chart, item: Item, resource: OfMedication, name: str) -> None:
+def take_comedication(chart: Chart, item: Item, resource: Standing, name: str) -> None:
     """One that is taken as needed counts as taken, since a caution is better than none."""
-    if not isinstance(resource, Standing):
-        raise passed_over("a co-medication is read from its order or its statement.")
     key = item.key(name)
     old, memory = chart.recall(key, resource, resource.status)
     said = chart.rows(Comedication, old)

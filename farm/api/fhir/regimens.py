@@ -12,6 +12,7 @@ from farm.api.fhir.resources import MedicationRequest, MedicationStatement
 from farm.api.fhir.spans import Span, refuse_rivals, timeline
 from farm.api.intake import same_fact
 from farm.api.laboratory import ensure_course, formulation_at
+from farm.api.limits import MAX_OF_A_PATIENT
 from farm.drugs.models import Drug
 from farm.records.checks import PLANNING
 from farm.records.models import Course, Dose, Entry, Regimen, Retired
@@ -65,6 +66,8 @@ def write(chart: Chart, drug: Drug, sent: Sequence[tuple[Item, Memory]]) -> None
     intake, own = chart.intake, chart.memories.get(_key(drug), Memory())
     for item, memory in sent:
         chart.remember(item.key(), memory)
+    if len(_spans(chart, drug)) > MAX_OF_A_PATIENT:
+        raise unusable(f"a patient may have {MAX_OF_A_PATIENT:,} dosages of one drug at most.", "too-costly")
     _refuse_rival_orders(sent, intake.now)
     wanted = _wanted(chart, drug)
     said = [*chart.rows(Regimen, own), *chart.rows(Dose, chart.memories.get(_key(drug, "doses"), Memory()))]

@@ -13,7 +13,7 @@ from farm.api.callers import authenticate
 from farm.api.fhir.bundles import Delivery
 from farm.api.fhir.items import READ, Item, read_items
 from farm.api.fhir.resources import Bundle
-from farm.api.limits import MAX_FHIR_BYTES, MAX_RECORDS, check_size, read_json, too_large
+from farm.api.limits import MAX_FHIR_BYTES, check_size, read_json
 from farm.api.models import Scope
 from farm.api.problems import Problem
 
@@ -38,8 +38,6 @@ def take_bundle(request: HttpRequest) -> HttpResponse:
     bundle = Bundle.model_validate(read_body(request))
     if bundle.type not in ("transaction", "batch", "collection") or bundle.implicit_rules:
         raise Problem(422, "invalid", "Send a transaction, a batch or a collection, with no implicitRules.")
-    if len(bundle.entry) > MAX_RECORDS:
-        raise too_large(f"A Bundle may have {MAX_RECORDS:,} entries")
     items = read_items(bundle.entry)
     confirmed = request.headers.get("Dosefarm-Confirmed", "").replace(",", " ").split()
     if not Delivery(token, items).store(confirmed, all_or_none=bundle.type == "transaction"):

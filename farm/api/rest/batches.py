@@ -1,5 +1,6 @@
 """Storing the records of one or many patients, all or none."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Self
@@ -9,8 +10,8 @@ from django.core.exceptions import ValidationError
 from pydantic import Field, StrictBool, model_validator
 
 from farm.api import laboratory
-from farm.api.intake import Intake, Offered, locked_records, new_record
-from farm.api.limits import MAX_PATIENTS, MAX_RECORDS
+from farm.api.intake import Intake, Offered, folded, locked_records, new_record
+from farm.api.limits import MAX_OF_A_PATIENT, MAX_PATIENTS, check_counts
 from farm.api.models import Token
 from farm.api.problems import MAX_FAULTS, Fault, Problem, fault, faults_of, invalid
 from farm.api.rest import facts
@@ -32,7 +33,7 @@ class Sending(Confirmable):
 
 
 class Records(Sending):
-    records: Annotated[list[Sent], Field(min_length=1, max_length=MAX_RECORDS)]
+    records: Annotated[list[Sent], Field(min_length=1, max_length=MAX_OF_A_PATIENT)]
 
 
 class Group(Body):
@@ -41,7 +42,7 @@ class Group(Body):
     id: UUID | None = None
     code: Code | None = None
     details: Details | None = Field(None, description="Adds the patient if the code is new, and else must agree.")
-    records: Annotated[list[Sent], Field(max_length=MAX_RECORDS)] = []
+    records: Annotated[list[Sent], Field(max_length=MAX_OF_A_PATIENT)] = []
 
     @model_validator(mode="after")
     def _names_one_patient(self) -> Self:
@@ -52,12 +53,6 @@ class Group(Body):
 
 class Batch(Sending):
     patients: Annotated[list[Group], Field(min_length=1, max_length=MAX_PATIENTS)]
-
-    @model_validator(mode="after")
-    def _is_not_too_long(self) -> Self:
-        if sum(len(group.records) for group in self.patients) > MAX_RECORDS:
-            raise ValueError(f"a batch holds {MAX_RECORDS} records at most")
-        return self
 
 
 class Findings:
@@ -94,6 +89,10 @@ def store(token: Token, groups: Sequence[tuple[Place, Group]], sending: Sending)
     """Call it in a transaction."""
     findings, written = Findings(), []
     names = [group.id or group.code or "" for _, group in groups]
+    counts: Counter[UUID | str] = Counter()
+    for name, (_, group) in zip(names, groups, strict=True):
+        counts[folded(name)] += len(group.records)
+    check_counts(counts.values())
     drugs = {drug.pk: drug for drug in active_drugs()}
     intakes: dict[UUID | str, Intake] = {}
     for (place, group), name, record in zip(groups, names, locked_records(token.site, names), strict=True):
