@@ -37,7 +37,7 @@ cases <- list(
 case <- cases[[arguments[1]]]
 kinetics <- if (arguments[4] == "closed") "cp <- linCmt()" else c(case$equations, "cp <- central / v")
 lines <- c("function() { ini({", case$start, "}); model({", case$parameters, kinetics, paste("cp ~", case$error), "}) }")
-model <- rxode2::rxode2(eval(parse(text = lines, keep.source = FALSE)))
+model <- suppressMessages(rxode2::rxode2(eval(parse(text = lines, keep.source = FALSE))))
 data <- read.csv(arguments[2])
 
 fit <- function(data, ...) {
