@@ -8,7 +8,7 @@ from farm.advice.imported import raise_alerts
 from farm.jobs import running
 from farm.records.imports import actions
 
-current_app.add_periodic_task(timedelta(minutes=10), current_app.signature("tidy_imports"), name="tidy_imports")
+current_app.conf.beat_schedule["tidy_imports"] = {"task": "tidy_imports", "schedule": timedelta(minutes=10)}
 
 
 @shared_task(name=actions.READ)

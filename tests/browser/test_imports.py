@@ -51,7 +51,10 @@ def test_files_go_in_and_out_and_a_patient_is_handed_over_and_erased(stack, cast
         assert (Level.objects.count(), Patient.objects.count()) == (194, 97)
 
         upload(page, cast.site, "clozapine.csv", UNTIDY.encode("cp1252"))
-        fill(page, {"Day first: 03/04/2026 is 3 April": True, "In which unit is “Clozapine level”, for Clozapine?": "ng/mL"})
+        fill(
+            page,
+            {"Day first: 03/04/2026 is 3 April": True, "In which unit is “Clozapine level”, for Clozapine?": "ng/mL"},
+        )
         click(page, "Update the preview")
         expect(page.get_by_text("3 Apr 2025")).to_be_visible()
         click(page, "Import")

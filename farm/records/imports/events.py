@@ -16,7 +16,7 @@ from farm.records.imports.rows import Reading
 from farm.records.imports.treatments import Treatment, read_milligrams
 from farm.records.models import Dose, Regimen
 from farm.records.tabulate import CENTRAL
-from farm.records.timelines import Steps
+from farm.records.timelines import Spans, Steps
 from farm.tables.limits import check
 
 LONGEST_H = 168
@@ -81,7 +81,7 @@ def dose_entries(reading: Reading) -> tuple[pd.DataFrame, pd.DataFrame]:
     doses = doses[~same & ~clash & ~(doses["assumed"].to_numpy() & _on_regimen(doses, regimens))]
     steady = rows[rows["steady"].to_numpy() & ~_on_regimen(rows, regimens)]
     steady = steady[~among(steady.assign(at=steady["at"] + 1), regimens, ["patient", "drug_id", "at"])]
-    return _singles(doses), _steady_regimens(reading, steady)
+    return _singles(doses, steady), _steady_regimens(reading, steady)
 
 
 def _is_amount(text: str) -> bool:
@@ -157,12 +157,12 @@ def _on_regimen(doses: pd.DataFrame, regimens: pd.DataFrame) -> Flags:
     return found
 
 
-def _singles(doses: pd.DataFrame) -> pd.DataFrame:
-    assumed = doses[doses["assumed"]]
-    due = Steps(assumed["patient"].to_numpy(), assumed["at"].to_numpy(), assumed["at"].to_numpy())
-    at, near = doses["at"].to_numpy(), ORDER_STANDS_H * HOUR / 2
+def _singles(doses: pd.DataFrame, steady: pd.DataFrame) -> pd.DataFrame:
+    assumed = pd.concat([doses[doses["assumed"]].assign(interval_h=ORDER_STANDS_H), steady])
+    near, at = assumed["interval_h"].to_numpy() * HOUR / 2, doses["at"].to_numpy()
+    due = Spans(assumed["patient"].to_numpy(), assumed["at"].to_numpy() - near, assumed["at"].to_numpy() + near + 1)
     # Else a given dose would stand for the assumed one beside it.
-    extra = ~doses["assumed"].to_numpy() & (due.at(doses["patient"].to_numpy(), at + near) >= at - near)
+    extra = ~doses["assumed"].to_numpy() & due.touch(doses["patient"].to_numpy(), at, at)
     status = np.where(doses["assumed"], Dose.Status.ORDERED.value, Dose.Status.GIVEN.value).astype(object)
     kept = doses[["patient", "drug_id", "at", "amount_mg", "infusion_h", "formulation"]]
     return kept.assign(status=status, extra=extra)
@@ -173,7 +173,7 @@ def _steady_regimens(reading: Reading, rows: pd.DataFrame) -> pd.DataFrame:
     longest = rows["drug_id"].map({each.drug.pk: _long_enough(each) for each in reading.treatments})
     interval = rows["interval_h"] * HOUR
     since = (rows["at"] - rows["dosed_until"]).replace(np.inf, 0)
-    before = np.minimum(np.ceil(longest / interval), np.floor(since / interval - 0.5)).clip(0)
+    before = np.minimum(np.ceil(longest / interval), np.ceil(since / interval - 1.5)).clip(0)
     shared = rows[["patient", "drug_id", "formulation"]].assign(source=Regimen.Source.REPORTED.value)
     starts = shared.assign(
         at=np.round(rows["at"] - before * interval),

@@ -128,9 +128,11 @@ def _ended(going: pd.DataFrame, rows: pd.DataFrame, named: pd.DataFrame) -> pd.D
     """Those that an earlier file began, where the patient's later rows do not name them."""
     about = rows["about"].max() if len(rows) else ""
     going = going[going["medicine"] == about] if about else going
-    seen = named.groupby(["patient", "name"])["at"].max().rename("seen")
-    going = going.join(seen, on=["patient", "medicine"])
-    going = going.assign(seen=going[["at", "seen"]].max(axis=1).astype(float)).sort_values("seen")
+    if going.empty or rows.empty:
+        return going[:0]
+    last = named.groupby(["patient", "name"])["at"].max().to_dict()
+    seen = [last.get(pair, -np.inf) for pair in zip(going["patient"], going["medicine"], strict=True)]
+    going = going.assign(seen=np.maximum(going["at"], seen)).sort_values("seen")
     later = rows[["patient", "at", "since"]].rename(columns={"at": "seen"}).sort_values("seen")
     found = pd.merge_asof(going, later, on="seen", by="patient", direction="forward", allow_exact_matches=False)
     found = found.dropna(subset="since")

@@ -170,6 +170,7 @@ def _tabulate(waiting: list[tuple[int, int, Entry]], parts: dict[type[Entry], li
             slots, places, entries = zip(*own, strict=True)
             fields = own_fields(kind)
             names = [field.name for field in fields] + ["drug_id"] * issubclass(kind, DrugEntry)
+            names += ["code"] * (kind is Identity)
             columns = of_objects(kind, names, entries)
             for name in (field.name for field in fields if isinstance(field, models.JSONField)):
                 columns[name] = np.array([json.dumps(value) for value in columns[name]], object)
