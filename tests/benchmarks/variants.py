@@ -23,7 +23,7 @@ from farm.tables.genotypes import Variants, open_genotypes
 from tests.studies.simulated import care, dataset, genotyped, genotypes, model, people
 
 PATIENTS, VARIANTS, SAMPLE = 2000, 10_000, 40
-EFFECT = 0.15
+EFFECT = 0.17
 MANAGE = Path(__file__).parents[2] / "manage.py"
 # Run from a small process, since a child's peak memory starts at its parent's.
 PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"  # noqa: E501

@@ -1,7 +1,10 @@
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+
+from farm import commands
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
@@ -21,3 +24,13 @@ def test_the_python_example(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
     assert capsys.readouterr().out.startswith("Estimate(estimate=")
+
+
+def test_the_examples_of_the_studies(dosefarm, capsys):
+    Path("farm").symlink_to(ROOT / "farm")
+    page = (ROOT / "docs/studies.md").read_text(encoding="utf-8")
+    assert commands.run(shlex.split(re.search(r"\n {4}dosefarm (.*)", page)[1])) == 0
+    assert "APGR &lt; 5 on CL" in Path("search.html").read_text(encoding="utf-8")
+    capsys.readouterr()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith("Covariate search")

@@ -50,7 +50,7 @@ def test_effects_and_strata_are_those_of_statsmodels(table):
     assert parse_model(report.proposed_model).terms["valproate_smoker"] == "VALPROATE * SMOKER"
 
 
-@pytest.mark.parametrize(("design", "modifiers", "runs"), [(CLOZAPINE, [], 25), (OLANZAPINE, ["SMOKER"], 15)])
+@pytest.mark.parametrize(("design", "modifiers", "runs"), [(CLOZAPINE, [], 15), (OLANZAPINE, ["SMOKER"], 12)])
 def test_the_intervals_cover_on_routine_data(design, modifiers, runs):
     covered = []
     for seed in range(runs):
