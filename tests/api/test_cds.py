@@ -14,7 +14,7 @@ from farm.api import tokens
 from farm.api.cds.cards import card
 from farm.records.models import Level, Patient, Regimen
 from tests.api.calls import Caller
-from tests.api.resources import TWICE_A_DAY, bundle, dosage, observation, order, patient, smoker
+from tests.api.resources import SNOMED, TWICE_A_DAY, bundle, coded, dosage, observation, order, patient, smoker
 from tests.cast import signed_in
 
 ISSUER, VIEW = "https://ehr.example", "/cds-services/patient-view"
@@ -128,9 +128,22 @@ def test_order_select_adds_up_drafts_and_warns_of_an_interaction(cards):
     split = [draft(dosage(100, {"when": ["MORN"]})), draft(dosage(200, {"when": ["HS"]}))]
     assert any("08:00 and 200\N{NO-BREAK SPACE}mg at 22:00" in each["summary"] for each in cards(*chart, split))
     assert any("not checked" in each["summary"] for each in cards(*chart, [draft()]))
-    for rxnorm in ("42355", "2551"):
-        assert ["interacts" in each["summary"] for each in cards(*chart, [draft(rxnorm=rxnorm)])] == [True]
+    for rxnorm, indicator in (("42355", "critical"), ("2551", "warning")):
+        (shown,) = cards(*chart, [draft(rxnorm=rxnorm)])
+        assert ("interacts" in shown["summary"], shown["indicator"]) == (True, indicator)
     assert cards(*chart, [draft(rxnorm="6809")]) == []
+
+
+def test_order_select_objects_to_a_fast_infusion(cast, cards):
+    chart = cast.patient(WT=70, SCR=80, HT=175).course("vancomycin", hours=30).infusions(1000, 12, 2, hours=30)
+    chart.level(11, hours=7)
+
+    def objects(minutes):
+        repeat = {"period": 12, "periodUnit": "h", "duration": minutes, "durationUnit": "min"}
+        ordered = draft(dosage(1000, repeat, route=coded(SNOMED, "47625008")), rxnorm="11124")
+        return any("an hour at most" in each["detail"] for each in cards(drafts=[ordered]))
+
+    assert (objects(20), objects(120)) == (True, False)
 
 
 def test_a_prefetch_of_the_wrong_patient_stores_nothing(caller, chart):

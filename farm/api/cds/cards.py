@@ -95,7 +95,8 @@ def _answer(advice: Advice) -> Iterator[str]:
         yield f"{advice.surprise.text} Without it, the advice would be: {advice.surprise.without_it}."
     if advice.kind == Kind.WITHHELD:
         return
-    yield f"{advice.headline}: {advice.regimen}. {advice.formulation}. Now: {advice.current}."
+    regimen = "" if advice.regimen in advice.headline else f": {advice.regimen}"
+    yield f"{advice.headline}{regimen}. {advice.formulation}. Now: {advice.current}."
     if choice.load:
         yield f"At {minute(choice.load.at)}: {milligrams(choice.load.amount_mg)}, once."
     if len(choice.steps) > 1 or choice.hold or choice.load:
@@ -107,5 +108,5 @@ def _answer(advice: Advice) -> Iterator[str]:
     if advice.ask_missed:
         yield "The level is low. Ask whether doses were missed before it, and answer in Dosefarm."
     yield advice.next_level
-    yield f"For {advice.indication.lower()}. The target is {advice.target}."
+    yield f"{advice.indication}. The target is {advice.target}."
     yield from advice.assumptions

@@ -1,17 +1,18 @@
 """Puts draft orders to the model and its rules. A draft is never stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from farm.advice import what_if
 from farm.advice.actions import Consultation
-from farm.advice.words import a_day
-from farm.api.cds.cards import Card, card, chances_in_words
+from farm.advice.case import Case
+from farm.advice.words import a_day, percent
+from farm.api.cds.cards import Card, Indicator, card, chances_in_words
 from farm.api.fhir.dosages import spans_of
 from farm.api.fhir.items import Issue, Item, unusable
 from farm.api.fhir.resources import MedicationRequest
 from farm.api.fhir.spans import timeline
-from farm.drugs.products import describe
+from farm.drugs.products import describe, milligrams
 from farm.engine.errors import Refusal
 from farm.engine.regimen import Regimen
 
@@ -32,12 +33,23 @@ def of_dose(consultation: Consultation, drafts: Sequence[Item], url: str, *, has
         trial = what_if.try_out(case, posterior, regimen, {})
     except Refusal as refusal:
         return card(f"{draft} was not checked", "warning", [str(refusal)], url)
-    lines = [*trial.objections, chances_in_words(trial.chances, consultation.advice), *lines]
+    against = [*trial.objections, *_each_dose_objections(case, regimen)]
+    lines = [*against, chances_in_words(trial.chances, consultation.advice), *lines]
     lines.append("It was taken as the whole regimen, in the place of the present one.")
-    if not trial.objections:
-        return card(f"{draft} is within the limits", "info", lines, url)
+    if not against:
+        reach = f", with a chance of the window of {percent(trial.chances.within)}" if case.window else ""
+        return card(f"{draft} is within the limits{reach}", "info", lines, url)
     is_dangerous = trial.chances.alert > case.definition.dosing.alert_risk or regimen.daily_mg > case.ceiling_mg
     return card(f"{draft} goes against the dosing rules", "critical" if is_dangerous else "warning", lines, url)
+
+
+def _each_dose_objections(case: Case, regimen: Regimen) -> Iterator[str]:
+    """Advice never breaks these two limits, but a draft can."""
+    dosing, largest = case.definition.dosing, max(regimen.amounts_mg)
+    if dosing.max_dose_mg and largest > (most := case.evaluate(dosing.max_dose_mg)):
+        yield f"One dose is {milligrams(most)} at most."
+    if dosing.max_rate_mg_per_h and largest > regimen.infusion_h * (rate := case.evaluate(dosing.max_rate_mg_per_h)):
+        yield f"It must be infused at {milligrams(rate)} an hour at most. The draft is faster, or does not say."
 
 
 def _first_regimen(consultation: Consultation, drafts: Sequence[Item]) -> tuple[Regimen, bool]:
@@ -70,8 +82,10 @@ def of_interaction(consultation: Consultation, drafts: Sequence[Item], url: str)
     modelled = {column: 1.0 for column in started if column in case.model_columns}
     if not (lines or modelled):
         return None
+    indicator: Indicator = "warning"
     if modelled and posterior and case.current:
         trial = what_if.try_out(case, posterior, case.current.regimen, modelled)
-        lines.append(f"On the present dose: {chances_in_words(trial.chances, consultation.advice)}")
+        indicator = "critical" if trial.chances.alert > case.definition.dosing.alert_risk else "warning"
+        lines.append(f"Suppose that the present dose goes on. {chances_in_words(trial.chances, consultation.advice)}")
         lines.append(f"The dose that keeps the level as it is would be {trial.factor:.2g} times the present one.")
-    return card(f"{consultation.drug}: the draft order interacts with it", "warning", lines, url)
+    return card(f"{consultation.drug}: the draft order interacts with it", indicator, lines, url)
