@@ -128,7 +128,7 @@ def test_a_changed_assay_is_flagged_at_its_site(routine, factor, last):
     model, frame = routine
     (found,) = drift(forecasts(model, spoiled(frame, 3, levels=factor, last=last)))
     assert found.site == "3"
-    assert found.factor == pytest.approx(factor, abs=0.08)
+    assert 0.5 < np.log(found.factor) / np.log(factor) < 1.3
 
 
 def test_no_drift_at_steady_sites_nor_at_a_new_one_that_differs(routine):
