@@ -64,7 +64,7 @@ def _ids_of(site: Site, names: Sequence[UUID | str]) -> list[int | None]:
     codes = [Upper(Value(name)) for name in names if isinstance(name, str)]
     by_code = site.patients.alias(upper=Upper("code")).filter(upper__in=codes).values_list("code", "pk")
     by_id = site.patients.filter(uuid__in=[name for name in names if isinstance(name, UUID)]).values_list("uuid", "pk")
-    ids = {folded(name): patient for name, patient in [*by_code, *by_id]}
+    ids = {folded(code): patient for code, patient in by_code} | dict(by_id)
     return [ids.get(folded(name)) for name in names]
 
 
@@ -167,7 +167,7 @@ class Intake(Writing):
     @contextmanager
     def step(self) -> Iterator[None]:
         """If it fails, the steps before it stand."""
-        added, retired, doubts, events = map(len, (self.added, self.retired, self.doubts, self._events))
+        added, retired, doubts, events = len(self.added), len(self.retired), len(self.doubts), len(self._events)
         try:
             with transaction.atomic():
                 yield

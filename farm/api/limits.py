@@ -18,7 +18,8 @@ from farm.engine.values import Place
 MAX_REST_BYTES = 2_000_000
 MAX_FHIR_BYTES = 10_000_000
 MAX_RECORDS = 5000
-MAX_PATIENTS = 1000
+# Each patient's alerts are worked out anew, while on SQLite every other writer waits.
+MAX_PATIENTS = 500
 # Each record is checked against all of the patient's others.
 MAX_OF_A_PATIENT = 1000
 MAX_DEPTH = 32
@@ -63,6 +64,8 @@ def _take_permits(token: Token, minute: datetime) -> bool:
 def check_size(request: HttpRequest, most: int) -> None:
     """Before a byte is read. Django reads no further than the declared length."""
     length = request.headers.get("Content-Length", "")
+    if not length and "Transfer-Encoding" in request.headers:
+        raise Problem(411, "length_required", "Send the body with its Content-Length, and not in chunks.")
     if length.isdecimal() and int(length) > most:
         raise too_large(f"A body may have {most:,} bytes")
 

@@ -276,6 +276,7 @@ def test_every_error_has_the_one_form(caller):
         *(caller.post("records", body, 400) for body in ("{", b"\xff\xfe", "[" * 100_000, '{"a": "\\ud800"}')),
         *(caller.post("records", body, 422) for body in ("", "[]", "null")),
         *(caller.post("records", body, 413) for body in (many, " " * 2_000_001, [0] * 5001, "[" * 500_001)),
+        caller.post("records", "", 411, Transfer_Encoding="chunked"),
         caller.post("drugs", {}, 405),
         caller.get("patients/7", 422),
         caller.get("patients", 422, code="a\0"),

@@ -15,6 +15,14 @@ from tests.api.test_cds import call
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
+@pytest.fixture(autouse=True)
+def warm(cast):
+    """The first request imports the pages and loads the units."""
+    cast.drug("clozapine")
+    group = {"code": "W", "details": {"label": "Simulated"}, "records": [level(0.4, kind="laboratory", unit="mg/L")]}
+    Caller(cast.other_site).post("records", {"patients": [group]})
+
+
 def timed(name, send):
     profile = cProfile.Profile() if os.environ.get("PROFILE") else None
     start, cpu = time.perf_counter(), time.process_time()
@@ -26,17 +34,17 @@ def timed(name, send):
 
 def often(name, send):
     send()
-    times = []
+    times, cpu = [], time.process_time()
     for _ in range(50):
         start = time.perf_counter()
         send()
         times.append(1000 * (time.perf_counter() - start))
     print(f"\n{name}: median {statistics.median(times):.0f} ms, 95th percentile {sorted(times)[47]:.0f} ms")
+    print(f"{1000 * (time.process_time() - cpu) / len(times):.0f} ms of this process's CPU each")
 
 
-@pytest.mark.parametrize("patients", [1, 100, 1000])
+@pytest.mark.parametrize("patients", [1, 100, 500])
 def test_a_thousand_laboratory_rows(cast, patients):
-    cast.drug("clozapine")
     caller, each = Caller(cast.site), 1000 // patients
     rows = [level(400 + n % 7, days=1 + 14 * n, kind="laboratory") for n in reversed(range(each))]
     body = {
@@ -47,7 +55,6 @@ def test_a_thousand_laboratory_rows(cast, patients):
 
 
 def test_a_bundle_of_a_thousand_levels(cast):
-    cast.drug("clozapine")
     caller, resources = Caller(cast.site), []
     for number in range(100):
         subject = {"subject": {"reference": f"Patient/s{number}"}}
@@ -58,7 +65,6 @@ def test_a_bundle_of_a_thousand_levels(cast):
 
 
 def test_single_calls(cast):
-    cast.drug("clozapine")
     caller = Caller(cast.site)
     body = call([fhir.observation(400 + n, 1 + 14 * n) for n in range(10)], [fhir.order(fhir.dosage(150), days=200)])
     often("patient-view, with 10 levels", lambda: caller.post("/cds-services/patient-view", body))

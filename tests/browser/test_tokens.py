@@ -11,9 +11,9 @@ from tests.browser.session import DESKTOP, PHONE, assert_usable, click, fill, ph
 def test_a_token_is_issued_used_and_revoked(live_server, cast, visit, viewport):
     page = visit(f"{live_server.url}/manage/{cast.site.pk}/tokens/", cast.manager, viewport)
 
-    def look(name, height=None):
+    def look(name):
         assert_usable(page)
-        photograph(page, f"tokens-{name}-{viewport['width']}", height)
+        photograph(page, f"tokens-{name}-{viewport['width']}")
 
     def status():
         return page.request.get("/api/v1/patients", headers={"Authorization": f"Bearer {secret}"}).status
@@ -46,8 +46,11 @@ def test_a_token_is_issued_used_and_revoked(live_server, cast, visit, viewport):
     expect(page.get_by_text("Revoked on")).to_be_visible()
     assert status() == 401
 
-    page = visit(f"{live_server.url}/api/v1/", viewport=viewport)
+
+def test_the_reference_needs_no_sign_in_and_no_script(live_server, visit):
+    page = visit(f"{live_server.url}/api/v1/", viewport=PHONE)
     page.get_by_text("Add batch").click()
-    look("reference", 1500)
+    assert_usable(page)
+    photograph(page, "api-reference", 1500)
     click(page, "Batch")
     expect(page.locator("#Batch")).to_be_in_viewport()

@@ -22,7 +22,7 @@ from farm.sites.access import audit
 View = TypeVar("View", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Id = Annotated[int, Field(ge=0, lt=2**53)]
-ERRORS = frozenset([400, 401, 403, 404, 409, 413, 422, 429])
+ERRORS = frozenset([400, 401, 403, 404, 409, 411, 413, 422, 429])
 
 router = Router()
 
