@@ -1,8 +1,9 @@
 """The pool's growth, the share of its levels in the window, and how often advice is followed: by site and by month."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from django.db.models import Count, Q, QuerySet
@@ -129,5 +130,5 @@ def _share(part: float, whole: int, patients: int) -> float | None:
     return round(part / whole, 2) if patients >= FEWEST_PATIENTS else None
 
 
-def _followed(row: Report) -> float | None:
+def _followed(row: Mapping[str, Any]) -> float | None:
     return _share(row["accepted"], row["notes"], row["patients"])

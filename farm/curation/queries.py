@@ -78,7 +78,7 @@ def _outliers(pool: Pool, live: Version) -> Integers:
     predicted, rows = family_of(live.model).predict(live.model, data), exact(data)
     with np.errstate(all="ignore"):
         own, site = (np.abs(np.log(data.column("DV") / each)) for each in (predicted.patient, predicted.site))
-    return data.lines[rows & ((own > np.log(FAR_FROM_PATIENT)) | (site > np.log(FAR_FROM_SITE)))]
+    return data.lines[np.flatnonzero(rows & ((own > np.log(FAR_FROM_PATIENT)) | (site > np.log(FAR_FROM_SITE))))]
 
 
 def unanswered(queries: QuerySet[Query]) -> QuerySet[Query]:

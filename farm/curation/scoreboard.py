@@ -1,6 +1,6 @@
 """How the live model has forecast the levels that came after it, and whether a site's have drifted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import timedelta
@@ -61,6 +61,12 @@ def drifts(candidate: Candidate) -> Mapping[int, Drift]:
     return {int(each.site): each for each in forecasting.drift(found) if each.site and int(each.site) in known}
 
 
+def overall_drift(scores: Sequence[Score]) -> Drift | None:
+    """Of the stored scores, the oldest first. It shows a change that all sites share, each too small to tell it."""
+    live = [figures for score in scores if (figures := score.figures.get("all", {}).get("live"))]
+    return forecasting.drift_of_scores([forecasting.Score(**figures) for figures in live])
+
+
 def keep(version: Version, score: Score | None, found: Mapping[int, Drift]) -> None:
     """In the transaction that stores the version."""
     if score:
@@ -73,7 +79,7 @@ def keep(version: Version, score: Score | None, found: Mapping[int, Drift]) -> N
         text = drift.reason + (f" It began on about {day(date_of(drift.since))}." if drift.since else "")
         if not standing.drift:
             subject = f"{standing.site}: {version.drug} levels have drifted"
-            notify(Role.MANAGER, standing.site_id, subject=subject, body=f"{text} Has the assay changed?")
+            notify(Role.MANAGER, standing.site_id, subject=subject, body=text)
             notify(Role.CURATOR, None, subject=subject, body=text)
         standings.filter(pk=standing.pk).update(drift=text)
 

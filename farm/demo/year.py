@@ -81,7 +81,7 @@ def work_off_jobs() -> None:
 
 @dataclass
 class Year:
-    """It needs an empty database, and ends at `end`."""
+    """It needs an empty database. It ends at the last 15:00 before `end`, so that it is the same at any hour."""
 
     plan: Plan
     end: datetime
@@ -89,6 +89,7 @@ class Year:
     sites: list[Site] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.end = (self.end - timedelta(hours=15)).replace(hour=15, minute=0, second=0, microsecond=0)
         self.rng, self.start = np.random.default_rng(self.plan.seed), self.end - self.plan.weeks * WEEK
         self.site_effects: list[float] = self.rng.normal(0, clozapine.SITE_SD, len(SITES)).tolist()
         with time_machine.travel(self.start):
@@ -140,7 +141,7 @@ class Year:
         for number in range(round(share * plan.patients)):
             start = self._when(self.rng.uniform(joins * plan.weeks, plan.weeks - 2))
             start = start.replace(hour=8, minute=0, second=0, microsecond=0)
-            person = clozapine.draw_person(self.site_effects[place], start, self.end - timedelta(hours=7), self.rng)
+            person = clozapine.draw_person(self.site_effects[place], start, self.end, self.rng)
             for entry in clozapine.record_of(
                 person, self.drug, self.sites[place], f"SIM-{name}{number + 1:03}", self.rng
             ):

@@ -110,6 +110,9 @@ def _lease() -> datetime:
 @contextmanager
 def _lease_kept(attempt: Run) -> Iterator[None]:
     done = threading.Event()
+    if connection.in_atomic_block:
+        # No one else sees the job before that transaction ends, and on SQLite a renewal would wait for it.
+        done.set()
 
     def keep() -> None:
         while not done.wait(settings.JOB_LEASE.total_seconds() / 4):

@@ -39,7 +39,7 @@ class Farm:
 
     def add(self, each, sites=None, effect=0.0):
         """So many patients at each site, with a few levels each, and no other medicine."""
-        end, drug, entries = timezone.now() - timedelta(days=1), self.drug, []
+        end, drug, entries = (timezone.now() - timedelta(days=1)).replace(hour=15), self.drug, []
         for site in sites or self.sites:
             for _ in range(each):
                 self.count += 1

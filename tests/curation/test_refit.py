@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from farm.curation import actions, candidates, refit
+from farm.curation.scoreboard import overall_drift
 from farm.demo import published
 from farm.demo.loading import load
 from farm.demo.seed import use_reference_model
@@ -151,3 +152,12 @@ def test_the_scoreboard_waits_for_ten_patients_and_loses_none_of_their_levels(fa
     assert (score.forecaster, score.until) == (first, last)
     assert score.figures["all"]["live"]["forecasts"] == pytest.approx(last.levels - first.levels, abs=5)
     assert set(score.figures["repeat"]) == {"live", "prior", "usual"}
+
+
+def test_a_shift_that_every_site_shares_shows_as_a_drift_of_the_whole_pool(farm):
+    farm.add(25).approved()
+    farm.add(15).refit()
+    assert overall_drift(list(farm.drug.scores.order_by("id"))) is None
+    old = Level.objects.latest("id").pk
+    farm.add(40).scale(1.5, pk__gt=old).refit()
+    assert overall_drift(list(farm.drug.scores.order_by("id"))).factor > 1.1

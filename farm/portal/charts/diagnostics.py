@@ -1,6 +1,7 @@
 """How well a fit describes its data, from bins of ten patients or more."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from farm.charts.canvas import Canvas, number_ticks
 from farm.pool.reports import Report
@@ -8,6 +9,7 @@ from farm.portal.charts.sheets import Chart, padded
 
 PERCENTILES = {"low": "10th percentile", "median": "Median", "high": "90th percentile"}
 BAND = "The line is each bin's median, and the band holds 8 in 10 of its levels."
+TITRATED = ", unless doses were adjusted to levels, which flattens it"
 
 
 def diagnostics(found: Report, unit: str) -> list[Chart | None]:
@@ -44,7 +46,7 @@ def _binned(key: str, title: str, bins: Sequence[Report], x_axis: str, y_axis: s
         canvas.dot(x, median, "point", radius=2)
     header = [x_axis, *(f"{y_axis}: {name.lower()}" for name in PERCENTILES.values())]
     table = [header, *zip(xs, lows, medians, highs, strict=True)]
-    reading = f"{BAND} In a good fit the line follows the dashed one."
+    reading = f"{BAND} In a good fit the line follows the dashed one{TITRATED if key.endswith('population') else ''}."
     return Chart(key, title, reading, canvas.svg(title, "medium"), table, x_axis, y_axis)
 
 
@@ -72,7 +74,7 @@ def _predictive_check(bins: Sequence[Report], x_axis: str, y_axis: str) -> Chart
     if not bins:
         return None
     xs = [each["observed"]["x"] for each in bins]
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (x, label, b["observed"][name], *b[name])
         for name, label in PERCENTILES.items()
         for x, b in zip(xs, bins, strict=True)

@@ -51,7 +51,7 @@ def sites(report: Report, standings: Sequence[Standing], names: Mapping[int, str
         for effect in site["effects"]:
             label, filled = names.get(site["site"], "Another site"), not own or site["site"] == own
             found.setdefault(effect["name"], {})[site["site"]] = _branch(label, effect, exp, filled)
-    reading = "Right of the dashed line, a site's is higher than the typical site's. A line is a 95% interval."
+    reading = "Right of the dashed line, a site lies above the typical site. A line is a 95% interval."
     charts = []
     for name, branches in found.items():
         what = "level" if name == "intercept" else name
@@ -65,9 +65,11 @@ def sites(report: Report, standings: Sequence[Standing], names: Mapping[int, str
 def _screened(standings: Sequence[Standing], names: Mapping[int, str], own: int) -> Chart | None:
     branches = {}
     for each in standings:
-        if each.has_figures and (factor := each.figures.get("factor")):
+        if each.has_figures and (factor := each.factor or each.figures.get("factor")):
             filled = each.site_id == own if own else not each.in_doubt
-            branches[each.site_id] = branch(names.get(each.site_id, "Another site"), round(factor, 2), filled=filled)
+            branches[each.site_id] = branch(
+                names.get(each.site_id, "Another site"), float(f"{factor:.3g}"), filled=filled
+            )
     hollow = "Yours is the filled dot." if own else "A hollow dot is a site in doubt."
     reading = f"Each site's levels against the other sites', at the same dose and covariates. {hollow}"
     axis = "The site's levels over the others' (ratio)"

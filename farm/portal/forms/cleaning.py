@@ -6,7 +6,6 @@ from django import forms
 from django.core.exceptions import ValidationError
 from pydantic import ValidationError as SchemaError
 
-from farm.engine.expressions import MAX_LENGTH
 from farm.engine.values import faults
 from farm.pool.rules import LEVEL_COLUMNS, Rule
 from farm.portal.forms.base import Form
@@ -19,7 +18,7 @@ class RuleForm(Form):
     when = forms.CharField(
         label="Condition",
         required=False,
-        max_length=MAX_LENGTH,
+        max_length=1000,
         help_text=f"Such as DV > 3000, or (AGE < 18) * SMOKER for both at once. It may read {COLUMNS}, and any "
         "covariate or medicine that a model may.",
     )

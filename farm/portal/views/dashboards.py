@@ -8,6 +8,7 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from farm.curation import actions, queries, trials
+from farm.curation.scoreboard import overall_drift
 from farm.drugs.models import Drug, active_drugs
 from farm.jobs import upkeep
 from farm.jobs.models import Job, State
@@ -47,7 +48,8 @@ def scoreboard(request: Request, drug: str) -> HttpResponse:
     ]
     drifted = found.standings.exclude(drift="").select_related("site")
     charts = [*scores.forecasts(periods), *scores.practice(_activity(found))]
-    return with_charts(request, "pool/scoreboard.html", charts, drug=found, rows=rows, drifted=drifted)
+    context = {"drug": found, "rows": rows, "drifted": drifted, "overall": overall_drift(recent)}
+    return with_charts(request, "pool/scoreboard.html", charts, **context)
 
 
 @for_role(Role.CURATOR)
@@ -83,7 +85,8 @@ def jobs_for(role: Role) -> View:
 def _described(job: Job, drugs: dict[int, Drug]) -> tuple[str, str]:
     """What it is, and its message. That of a site's own job may hold a small count, so it shows only on failure."""
     if job.task not in TASKS:
-        return job.task.replace("_", " ").capitalize(), job.message if job.state == State.FAILED else ""
+        shown = job.state == State.FAILED or job.task.startswith(("refit", "study"))
+        return job.task.replace("_", " ").capitalize(), job.message if shown else ""
     name, kind, field = TASKS[job.task]
     drug = kind._default_manager.filter(pk=job.subject).values_list(field, flat=True).first()
     return f"{name}: {drugs[drug]}" if drug in drugs else name, job.message

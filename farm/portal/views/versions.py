@@ -48,21 +48,17 @@ def _version(drug: str, number: int) -> Version:
 
 def findings(report: Report) -> dict[str, Any]:
     """What the pages of a version and of a trial fit share."""
-    shift = report.get("shift")
-    groups = (
-        [shift["overall"], *sorted(shift["groups"], key=lambda g: -(g["change"] or 0))[:GROUPS_SHOWN]] if shift else []
-    )
+    groups, bands = [], []
+    if shift := report.get("shift"):
+        groups = [shift["overall"], *sorted(shift["groups"], key=lambda each: -(each["change"] or 0))[:GROUPS_SHOWN]]
+        bands = [(_band(each["low"], each["high"]), each["patients"]) for each in shift["bands"] if each["patients"]]
     return {
         "report": report,
         "effects": report.get("effects"),
         "left_out": [(WHY_NOT[Use[use]], count) for use, count in report.get("left_out", {}).items()],
         "suspects": Site.objects.filter(pk__in=report.get("suspect_sites", [])),
         "groups": [_moved(group) for group in groups],
-        "bands": [
-            (_band(band["low"], band["high"]), band["patients"]) for band in shift["bands"] if band["patients"] != 0
-        ]
-        if shift
-        else [],
+        "bands": bands,
     }
 
 
@@ -156,7 +152,7 @@ def model_file(request: Request, drug: str, number: int) -> HttpResponse:
 @for_role(Role.CURATOR)
 def model_card(request: Request, drug: str, number: int) -> HttpResponse:
     card = render_to_string("pool/model_card.txt", _shown(_version(drug, number), None), request)
-    return download(f"{drug}-{number}-card.md", "text/markdown", card)
+    return download(f"{drug}-{number}-card.md", "text/markdown", card.replace("<", r"\<"))
 
 
 @for_role(Role.CURATOR)
