@@ -1,4 +1,4 @@
-"""Erasing a patient. Whatever holds their data hangs on their row, and goes with it; the audit log keeps an opaque id."""
+"""Erasing a patient. What holds their data hangs on their row and goes with it. The audit log keeps an opaque id."""
 
 from django.core.exceptions import ValidationError
 from django.db import transaction

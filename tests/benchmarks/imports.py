@@ -2,7 +2,7 @@
 
     .ci/services .venv/bin/python -m tests.benchmarks.imports [ROWS] [--all]
 
-`--all` adds the same file again, the exports and the undoing. Without `.ci/services` it runs on SQLite.
+`--all` adds the same file again, the export and the undoing. Without `.ci/services` it runs on SQLite.
 """
 
 import os
@@ -24,7 +24,10 @@ def laboratory_export(rows):
 
     random, count = np.random.default_rng(1), rows // LEVELS_EACH
     patient = np.repeat(np.arange(count), LEVELS_EACH)
-    days = random.uniform(1, 365 * YEARS, (count, 1)) + random.uniform(30, 90, (count, LEVELS_EACH)).cumsum(axis=1) - 30
+    # One in six is still in treatment.
+    last = np.where(random.random(count) < 1 / 6, random.uniform(1, 60, count), random.uniform(60, 365 * YEARS, count))
+    gaps = random.uniform(30, 90, (count, LEVELS_EACH))
+    days = last[:, None] + gaps.cumsum(axis=1) - gaps[:, :1]
     dose = 25 * (random.integers(8, 20, (count, 1)) + random.choice([-1, 0, 0, 0, 1], days.shape).cumsum(axis=1)).clip(
         4
     )
@@ -118,7 +121,6 @@ def main(rows):
     from django.db import connection
 
     from farm.jobs import running
-    from farm.records.exports.nonmem import export_nonmem
     from farm.records.exports.records import export_records
     from farm.records.imports import actions
     from farm.records.models import Level
@@ -128,9 +130,10 @@ def main(rows):
 
     running._send = lambda job: None
     site = pooled_site("North")
-    cast = Cast(site=site, other_site=None, manager=person("manager", (Role.MANAGER, site)))
+    cast = Cast(site=site, other_site=pooled_site("South"), manager=person("manager", (Role.MANAGER, site)))
     cast.curator = person("curator", (Role.CURATOR, None))
-    drug, content = cast.drug("clozapine"), laboratory_export(rows)
+    cast.drug("clozapine")
+    content = laboratory_export(rows)
     print(f"{rows:,} simulated rows, {len(content) / 1e6:.0f} MB, on {connection.vendor}", flush=True)
 
     def imported(name):
@@ -138,20 +141,20 @@ def main(rows):
         seconds = time.perf_counter() - begun + timed(f"{name}: preview", actions.READ)
         source.refresh_from_db()
         start(source)
-        return source, seconds + timed(f"{name}: store", actions.STORE) + timed(f"{name}: alerts", actions.ALERTS)
+        seconds += timed(f"{name}: store", actions.STORE)
+        return source, seconds, timed(f"{name}: then the recent levels' alerts", actions.ALERTS)
 
-    source, seconds = imported("Import")
+    source, seconds, alerts = imported("Import")
     assert Level.objects.count() == rows
-    print(f"{'Import: upload, preview, store and alerts together':52}{seconds:7.1f} s")
+    print(f"{'Import: upload, preview and store together':52}{seconds:7.1f} s")
     if "--all" in sys.argv:
         imported("The same file again")
         assert Level.objects.count() == rows
-        asked = {"actor": cast.manager, "site": site}
-        for name, stream in (("records", export_records(**asked)), ("NONMEM", export_nonmem(**asked, drug=drug))):
-            begun, size = time.perf_counter(), sum(map(len, stream))
-            print(f"{f'Export of {size / 1e6:.0f} MB: {name}':52}{time.perf_counter() - begun:7.1f} s", flush=True)
+        begun, size = time.perf_counter(), sum(map(len, export_records(actor=cast.manager, site=site)))
+        print(f"{f'Export of the records, {size / 1e6:.0f} MB':52}{time.perf_counter() - begun:7.1f} s", flush=True)
     for name, bare in bare_copies(content).items() if connection.vendor == "postgresql" else ():
-        print(f"{name:52}{bare:7.1f} s   the import takes {seconds / bare:.1f} times as long")
+        ratios = f"{seconds / bare:.1f} times as long, or {(seconds + alerts) / bare:.1f} with the alerts"
+        print(f"{name:52}{bare:7.1f} s   the import takes {ratios}")
     if "--all" in sys.argv:
         actions.undo(actor=cast.manager, source=source)
         timed("Undo", actions.UNDO)

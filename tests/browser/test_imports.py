@@ -25,7 +25,7 @@ def upload(page, site, name, content):
 def import_quinidine(page, drug, site, now):
     """As the site's manager, who is signed in."""
     upload(page, site, "quinidine.xlsx", untidy_workbook(drug, site, now))
-    page.get_by_label("As Dosefarm counts quinidine").check()
+    page.get_by_label("Needs no conversion").check()
     click(page, "Update the preview")
     expect(page.get_by_role("heading", name="As it was understood")).to_be_visible()
     look(page, "import-preview")

@@ -10,6 +10,7 @@ from django.utils import timezone
 from farm.drugs.models import active_drugs
 from farm.engine.errors import Refusal
 from farm.jobs.models import Job
+from farm.jobs.models import State as JobState
 from farm.jobs.running import enqueue
 from farm.records.imports import limits, pieces
 from farm.records.imports.choices import Choices, hashed
@@ -19,6 +20,7 @@ from farm.sites.models import Role, Site, User
 
 State = Import.State
 READ, STORE, UNDO, ALERTS = "import_read", "import_store", "import_undo", "import_alerts"
+BEFORE = {State.READING: State.REVIEW, State.IMPORTING: State.REVIEW, State.UNDOING: State.DONE}
 TOO_LARGE = f"A file can be {limits.FILE_BYTES // 10**6} MB at most. Split it, by year for example."
 
 
@@ -111,13 +113,14 @@ def last_job(source: Import) -> Job | None:
 
 def recover(source: Import) -> None:
     """After a job that failed, and so changed nothing, the import is where it was before."""
-    before = {State.READING: State.REVIEW, State.IMPORTING: State.REVIEW, State.UNDOING: State.DONE}
+    if source.state not in BEFORE or (job := last_job(source)) is None or job.state != JobState.FAILED:
+        return
     with transaction.atomic():
         source.refresh_from_db(from_queryset=Import.objects.select_for_update())
-        if source.state in before and (job := last_job(source)) and not job.unfinished:
+        if source.state in BEFORE and last_job(source) == job:
             if source.state == State.READING:
                 source.preview.pop("ready", None)
-            source.state = before[State(source.state)]
+            source.state = BEFORE[State(source.state)]
             source.save(update_fields=["state", "preview"])
 
 
@@ -131,6 +134,7 @@ def tidy() -> None:
 
 def _take(actor: User, source: Import, now: State, then: State) -> None:
     require(actor, Role.MANAGER, source.site_id)
+    source.refresh_from_db(from_queryset=Import.objects.select_for_update())
     recover(source)
     if source.state != now:
         raise Refusal(f"That cannot be done now, as this import's state is “{source.get_state_display()}”.")

@@ -94,4 +94,4 @@ def _far(reading: Reading, values: Floats, among: Flags, ratio: float, held: pd.
     if held is not None and not held.empty:
         rows = pd.concat([held[["patient", "at", "value"]].assign(place=-1), rows]).sort_values(["patient", "at"])
     far = (rows["patient"].diff() == 0) & (np.log(rows["value"]).diff().abs() > np.log(ratio)) & (rows["place"] >= 0)
-    return rows["place"].to_numpy()[far]
+    return np.asarray(rows["place"][far], np.int64)

@@ -35,7 +35,7 @@ def entry_tables(reading: Reading, identities: Identities, held_levels: pd.DataF
     if by_event:
         levels = levels.assign(last_dose_at=np.nan)
     else:
-        sheet.note(~has_level, "There is no level in")
+        sheet.note(~has_level, "There is no level")
     doses, steady = dose_entries(reading) if by_event else (levels[:0], levels[:0])
     outcomes = joined(_outcomes(reading, key) for key in reading.outcomes)
     courses, regimens = [], [steady] if len(steady) else []
@@ -97,10 +97,10 @@ def _stated_doses(reading: Reading, treatment: Treatment, unseen: np.ndarray) ->
     """The rows whose daily dose becomes a regimen: a patient's first and last, and those at which it changes."""
     sheet, stating = reading.sheet, treatment.rows & unseen & ~np.isnan(reading["daily_mg"])
     if treatment.by_event and "amt" not in sheet:
-        sheet.note(treatment.rows, f"{treatment.drug}'s model needs each dose with its time, which is not in")
+        sheet.note(treatment.rows, f"{treatment.drug}'s model needs each dose with its time, so no regimen is recorded")
     elif "amt" not in sheet:
         lacking = treatment.rows & unseen & ~stating & ~np.isnan(reading["value"])
-        sheet.note(lacking, "The level is kept, but no model can use it without a dose, in")
+        sheet.note(lacking, "The level is kept, but no model can use it without a dose")
     rows = reading.good("daily_mg", stating & (not treatment.by_event and "amt" not in sheet))
     held = reading.people.entries(Regimen, "daily_mg", drug=treatment.drug)
     own = held[held["current"]]
@@ -108,7 +108,7 @@ def _stated_doses(reading: Reading, treatment: Treatment, unseen: np.ndarray) ->
     steps = Steps(own["patient"].to_numpy(), own["at"].to_numpy(), typed.to_numpy())
     prescribed = steps.at(rows["patient"].to_numpy(), rows["at"].to_numpy())
     differs = ~np.isnan(prescribed) & ~np.isclose(prescribed, rows["daily_mg"], rtol=SAME_DOSE)
-    text = "A clinician's regimen has another dose. It stands, and the level keeps the file's dose, in"
+    text = "A clinician's regimen has another dose. It stands, and the level keeps the file's dose"
     sheet.note(reading.rows.index.isin(rows.index[differs]), text)
     rows = rows[np.isnan(prescribed)]
     inside = (rows["patient"].diff() == 0) & (rows["patient"].diff(-1) == 0) & (rows["daily_mg"].diff() == 0)
@@ -120,7 +120,7 @@ def _stated_doses(reading: Reading, treatment: Treatment, unseen: np.ndarray) ->
     again = np.isnan(reading["value"][stated.index]) & (
         same | (_in_force(stated, own) == stated["daily_mg"].to_numpy())
     )
-    return stated[~again & ~among(stated, own, ["patient", "at"])]
+    return stated.take(np.flatnonzero(~again & ~among(stated, own, ["patient", "at"])))
 
 
 def _in_force(rows: pd.DataFrame, regimens: pd.DataFrame) -> np.ndarray:

@@ -35,7 +35,7 @@ class Identities:
         self.sheet, self.people = sheet, people
         rows = people.entries(Identity, "birth_date birth_estimated sex code label", retired_at=None)
         self.held = rows.set_index("patient").reindex(range(len(people.codes)))
-        self.held_male = self.held["sex"].map({"male": 1.0, "female": 0.0}).to_numpy(float)
+        self.held_male: Floats = np.asarray(self.held["sex"].map({"male": 1.0, "female": 0.0}), float)
         self.held_born = self.held["birth_date"].to_numpy(float)
         self.male = self._sexes()
         today = local_day(at, sheet.site) * DAY
@@ -61,7 +61,7 @@ class Identities:
                 "replaces": held["id"].to_numpy(float),
             }
         )
-        return table.iloc[slots[(new | learned)[slots]]]
+        return table.take(slots[(new | learned)[slots]])
 
     def _agreed(self, values: Floats, held: Floats, within: Floats | float, role: str, what: str) -> Floats:
         """For each slot, the first value that its rows give."""
@@ -70,7 +70,7 @@ class Identities:
         differs = np.abs(values - held[slots]) > within
         sheet.reject(differs, role, f"{{cell}} does not agree with the {what} in this patient's record")
         values[differs] = np.nan
-        first = pd.Series(values).groupby(slots).first().to_numpy()
+        first: Floats = np.asarray(pd.Series(values).groupby(slots).first())
         torn = self.people.with_any(np.abs(values - first[slots]) > within)
         sheet.reject(torn, role, f"this patient's rows do not agree on the {what}")
         return first

@@ -17,7 +17,7 @@ from farm.records.exports.records import HEADINGS
 from farm.records.imports import limits, mappings, pieces, preview
 from farm.records.imports.actions import ALERTS
 from farm.records.imports.choices import Choices, Question
-from farm.records.imports.loading import Load, in_parts
+from farm.records.imports.loading import Load, refresh_statistics
 from farm.records.imports.plan import Plan, make_plan
 from farm.records.imports.roles import expected_names, layout_of, propose, roles_for
 from farm.records.models import Import, Patient
@@ -94,7 +94,7 @@ def _attempt(run: Run, source: Import, grid: Grid, progress: Callable[[float, st
     load = Load(plan, source.pk, now, lambda share: progress(0.3 + 0.6 * share, "Saving the entries"))
     with load.staged(), transaction.atomic():
         _lock(source.site)
-        for part in in_parts(plan.people.ids[plan.people.ids > 0]):
+        for part in limits.in_parts(sorted(filter(None, plan.people.ids.tolist()))):
             list(Patient.objects.select_for_update(no_key=True).filter(pk__in=part).order_by("id").values_list("id"))
         if not plan.people.are_unchanged():
             return False
@@ -103,6 +103,7 @@ def _attempt(run: Run, source: Import, grid: Grid, progress: Callable[[float, st
             return True
         load.store()
         _end(run, source, plan, rejected)
+    refresh_statistics(plan)
     return True
 
 

@@ -1,5 +1,6 @@
 """How large an import may be, and how long what it leaves is kept."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 FILE_BYTES = 200_000_000
@@ -14,3 +15,7 @@ MOST_LISTED = 900
 OPEN_IMPORTS = 10
 OPEN_FOR = timedelta(days=1)
 REJECTED_KEPT = timedelta(days=30)
+
+
+def in_parts(ids: list[int]) -> Iterator[list[int]]:
+    return (ids[start : start + MOST_LISTED] for start in range(0, len(ids), MOST_LISTED))

@@ -19,12 +19,13 @@ from django.db import connection, models
 from django.db.models import F, Max
 
 from farm.engine.values import Integers
-from farm.records.imports.limits import MOST_LISTED
+from farm.records.imports.limits import in_parts
 from farm.records.imports.people import frame
 from farm.records.imports.plan import Plan
 from farm.records.models import Identity, Patient, Retired
 
 ROWS_AT_A_TIME = 50_000
+ROWS_WORTH_ANALYSING = 2000
 REPLACED = "An imported file told more"
 
 
@@ -66,19 +67,19 @@ class Load:
             self._stage("slots", iter([pa.table({"id": ids})]))
         for kind, table in list(self.tables.items())[1:]:
             replaced = table["replaces"].dropna().to_numpy(np.int64) if "replaces" in table else ids[:0]
-            for part in in_parts(replaced):
+            for part in in_parts(replaced.tolist()):
                 retired = {"retired_at": self.now, "retired_as": Retired.UPDATED, "retired_why": REPLACED}
                 kind._default_manager.filter(pk__in=part).update(**retired)
             self._insert(kind, ids)
-        for part in in_parts(people.ids[self.touched][people.ids[self.touched] > 0]):
+        for part in in_parts([pk for pk in people.ids[self.touched].tolist() if pk]):
             Patient.objects.filter(pk__in=part).update(revision=F("revision") + 1)
 
     def _insert(self, kind: type[models.Model], ids: Integers) -> None:
         table = self.tables[kind]
         if table.empty:
             return
-        varying = [field.column for field in _fields(kind) if _source(field) in table]
-        fixed = {field.column: self._fixed(field) for field in _fields(kind) if field.column not in varying}
+        varying = [field.attname for field in _fields(kind) if _source(field) in table]
+        fixed = {field.attname: self._fixed(field) for field in _fields(kind) if field.attname not in varying}
         fixed = {column: value for column, value in fixed.items() if value is not None}
         into = f"{kind._meta.db_table} ({', '.join(map(connection.ops.quote_name, [*varying, *fixed]))})"
         with connection.cursor() as cursor:
@@ -107,7 +108,7 @@ class Load:
             part = table.iloc[start : start + ROWS_AT_A_TIME]
             if ids is not None and kind is not Patient:
                 part = part.assign(patient=ids[part["patient"].to_numpy(np.int64)])
-            yield pa.table({field.column: _as_stored(field, part[_source(field)]) for field in fields})
+            yield pa.table({field.attname: _as_stored(field, part[_source(field)]) for field in fields})
             self.done += len(part)
             self.on_rows(self.done / self.total)
 
@@ -127,8 +128,12 @@ class Load:
                     cursor.execute("RELEASE staging")
 
 
-def in_parts(ids: Integers) -> Iterator[list[int]]:
-    return (ids[start : start + MOST_LISTED].tolist() for start in range(0, len(ids), MOST_LISTED))
+def refresh_statistics(plan: Plan) -> None:
+    """After the commit. Until autovacuum gets to it, PostgreSQL would plan its queries for the tables as they were."""
+    large = [kind._meta.db_table for kind, table in plan.tables.items() if len(table) >= ROWS_WORTH_ANALYSING]
+    if large and connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(f"ANALYZE {', '.join([Patient._meta.db_table, *large])}")
 
 
 def _new_patients(plan: Plan) -> pd.DataFrame:

@@ -40,7 +40,7 @@ def read_moments(sheet: Sheet) -> Moments:
     sheet.reject(np.isnan(moments.at), role, "the date is missing" if "date" in sheet else "the time is missing")
     sheet.reject(moments.at > sheet.now, role, "{cell} is in the future")
     sheet.reject(moments.at < EARLIEST.timestamp(), role, "{cell} is before 1900")
-    sheet.note(moments.whole_day, "No time of day is given, so the morning is assumed, in")
+    sheet.note(moments.whole_day, "No time of day is given, so the morning is assumed")
     return moments
 
 
@@ -58,7 +58,7 @@ def read_last_dose(sheet: Sheet, moments: Moments) -> Floats:
         local = np.where(np.isnan(times.day), wall - (wall - clock) % DAY, times.day * HOUR + clock)
         last = np.where(times.zoned & ~np.isnan(times.day), local, from_wall_clock(local, sheet.site))
         unusable = (moments.whole_day & ~np.isnan(clock)) | (np.isnan(clock) & ~np.isnan(times.day))
-        sheet.note(unusable, "The last dose is not kept, since it or the level has no time of day, in")
+        sheet.note(unusable, "The last dose is not kept, since it or the level has no time of day")
         last[unusable] = np.nan
         sheet.reject(last > at, "last_dose", "the last dose, {cell}, must come before the level")
     if "after_dose" in sheet:

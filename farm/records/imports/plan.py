@@ -18,6 +18,7 @@ from farm.records.imports.people import People, read_people
 from farm.records.imports.repeats import held_levels, mark_repeated_levels
 from farm.records.imports.rows import Reading, read_rows
 from farm.records.imports.sheet import Sheet
+from farm.records.imports.states import medicine_flags
 from farm.records.imports.whole import read_whole_records
 from farm.records.models import Identity, Level
 from farm.sites.models import Site
@@ -88,8 +89,7 @@ def _read_table(plan: Plan, drugs: Sequence[Drug], progress: Progress, *, final:
     sheet = plan.sheet
     progress(0.3, "Reading the values")
     plan.reading = reading = read_rows(sheet, plan.people, drugs)
-    for role in sheet.roles("medicine").values():
-        sheet.flags(role)
+    list(medicine_flags(sheet))
     identities = Identities(sheet, plan.people, reading["at"])
     if "amt" in sheet:
         read_events(reading)

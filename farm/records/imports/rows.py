@@ -48,7 +48,7 @@ class Reading:
         """The rows that are not rejected, in order. The index is the row's place in the sheet."""
         kept = self.sheet.good & np.asarray(among)
         columns = ["patient", "drug_id", "at", "day", "whole_day", *names.split()]
-        return self.rows[columns].iloc[self.order[kept[self.order]]]
+        return self.rows[columns].take(self.order[kept[self.order]])
 
 
 def read_rows(sheet: Sheet, people: People, drugs: Sequence[Drug]) -> Reading:
@@ -140,7 +140,7 @@ def _metabolite(sheet: Sheet, treatment: Treatment, level: Quantity) -> Floats:
     found = converted(sheet, "metabolite", factor, partial(_level_unit, sheet, "metabolite", treatment), treatment.rows)
     sheet.reject(found.entered <= 0, "metabolite", "{cell} is not above zero")
     limit = sheet.below("metabolite") | sheet.columns["metabolite"].rows_matching(ABOVE)
-    sheet.note(limit & treatment.rows, "A metabolite's level that is only a limit is not kept, in")
+    sheet.note(limit & treatment.rows, "A metabolite's level that is only a limit is not kept")
     usable = set(np.unique(level.units.codes[~np.isnan(level.factors)]).tolist())
     factors = np.array([factor(name) if code in usable else np.nan for code, name in enumerate(level.units.names)])
     return np.where(limit, np.nan, found.entered * (found.factors / factors[level.units.codes]))

@@ -176,7 +176,7 @@ class Sheet:
         return Coded([*units.to_pylist(), ""], np.where(numeric, codes, len(units))[own.column.codes])
 
     def below(self, role: str) -> Flags:
-        return self._numbers[role].below[self.columns[role].codes]
+        return self._numbers[role].below.take(self.columns[role].codes)
 
     @cached_property
     def _numbers(self) -> Mapping[str, Numbers]:

@@ -16,6 +16,7 @@ from farm.records.imports.moments import from_wall_clock
 from farm.records.imports.people import frame
 from farm.records.imports.repeats import compare
 from farm.records.imports.rows import Reading
+from farm.records.imports.sheet import Sheet
 from farm.records.models import Comedication, Covariate, Retired
 from farm.records.timelines import Spans, Steps
 from farm.tables.limits import check
@@ -30,15 +31,14 @@ def settled_times(reading: Reading, held_levels: pd.DataFrame, born: Floats) -> 
     A row at steady state says that it had held long enough, but nothing of the patient's row or level before.
     """
     at, slots = reading["at"], reading.people.slots
-    since = at - 1
+    since = at - 1.0
     if "amt" not in reading.sheet:
         for treatment in reading.treatments:
             since[treatment.rows] = at[treatment.rows] - treatment.drug.definition.levels.steady_state_days * DAY
         known = pd.concat([reading.good()[["patient", "at"]], held_levels[["patient", "at"]]])
         earlier = Steps(known["patient"].to_numpy(), known["at"].to_numpy(), known["at"].to_numpy())
-        since = np.fmax(since, earlier.at(slots, np.nan_to_num(at) - 1))
-    settled: Floats = np.round(np.fmax(since, from_wall_clock(born, reading.sheet.site)[slots]))
-    return settled
+        np.fmax(since, earlier.at(slots, np.nan_to_num(at) - 1), out=since)
+    return np.asarray(np.fmax(since, from_wall_clock(born, reading.sheet.site)[slots]).round(), float)
 
 
 def covariate_entries(reading: Reading, settled: Floats) -> Iterator[pd.DataFrame]:
@@ -61,34 +61,49 @@ def covariate_entries(reading: Reading, settled: Floats) -> Iterator[pd.DataFram
         )
 
 
-def read_medicines(reading: Reading) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-    """For each column, the rows that speak of co-medications, and a line for each `name` that one of them gives."""
-    sheet = reading.sheet
+def medicine_flags(sheet: Sheet) -> Iterator[tuple[str, Floats]]:
+    """Of the medicines that have a column of their own, which the list of co-medications may fill but not contradict."""
+    texts = sheet.texts("medicines")
+    lists = [_names(text) for text in texts.names] if sheet.roles("medicine") else []
     for name, role in sheet.roles("medicine").items():
-        flags = sheet.flags(role)
+        flags, listed = sheet.flags(role), np.array([name in each for each in lists])[texts.codes]
+        sheet.reject(listed & (flags == 0), role, "{cell} contradicts the row's list of co-medications")
+        yield name, np.where(listed, 1.0, flags)
+
+
+def read_medicines(reading: Reading) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
+    """For each column: its one medicine, if it is no list; its filled rows; and a line for each `name` in a row."""
+    sheet = reading.sheet
+    for name, flags in medicine_flags(sheet):
         rows = reading.good("", ~np.isnan(flags))
-        yield rows.assign(about=name), frame({"place": np.flatnonzero(flags[rows.index] == 1)}).assign(name=name)
+        yield name, rows, frame({"place": np.flatnonzero(flags[rows.index] == 1)}).assign(name=name)
     if "medicines" in sheet:
         rows, texts = reading.good(), sheet.texts("medicines")
         lists = pd.Series([_names(text) for text in texts.names], dtype=object).iloc[texts.codes[rows.index]]
         check(int(lists.map(len).sum()), limits.ENTRIES, "co-medications")
         names = lists.reset_index(drop=True).explode().dropna()
-        yield rows.assign(about=""), frame({"place": names.index.to_numpy(), "name": names.to_numpy(object)})
+        names = names[~names.isin(list(sheet.roles("medicine")))]
+        yield "", rows, frame({"place": names.index.to_numpy(), "name": names.to_numpy(object)})
 
 
 def comedication_entries(reading: Reading, settled: Floats) -> Iterator[pd.DataFrame]:
     """One for each run of a patient's rows that name it. It ends where a row no longer does."""
-    people = reading.people
+    people, sheet = reading.people, reading.sheet
     held = people.entries(Comedication, "until name")
     held = held[held["retired_as"] != Retired.UPDATED].assign(imported=held["id"].isin(people.imported(Comedication)))
-    held = held.assign(medicine=[_names(name) for name in held["name"]]).explode("medicine").dropna(subset="medicine")
+    held = (
+        held.assign(medicine=pd.Series(map(_names, held["name"]), held.index, object))
+        .explode("medicine")
+        .dropna(subset="medicine")
+    )
     lapsed = reading.sheet.now - max((lapse(each.drug.definition) for each in reading.treatments), default=0)
-    for rows, named in read_medicines(reading):
+    for about, rows, named in read_medicines(reading):
         rows = rows.assign(since=settled[rows.index]).reset_index(drop=True)
         last = rows["patient"] != rows["patient"].shift(-1)
         rows["until"] = rows["since"].shift(-1).mask(last, (rows["at"] + DAY).where(rows["at"] < lapsed))
         named = named.join(rows, on="place").sort_values(["name", "place"])
-        yield _ended(held[held["current"] & held["imported"] & held["until"].isna()], rows, named)
+        spoken_of = held["medicine"] == about if about else ~held["medicine"].isin(list(sheet.roles("medicine")))
+        yield _ended(held[spoken_of & held["current"] & held["imported"] & held["until"].isna()], rows, named)
         named = named[~_covered(named, held)]
         goes_on = _as_before(named.assign(run=named["place"] - np.arange(len(named))), ["name", "patient", "run"])
         firsts, lasts = named[~goes_on], named[~np.append(goes_on[1:], False)[: len(named)]]
@@ -119,15 +134,13 @@ def _names(text: str) -> list[str]:
 
 def _covered(named: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
     pairs = pd.concat([named[["patient", "name"]], held[["patient", "medicine"]].rename(columns={"medicine": "name"})])
-    keys, at = pairs.groupby(["patient", "name"]).ngroup().to_numpy(), named["at"].to_numpy()
+    keys, at = np.asarray(pairs.groupby(["patient", "name"]).ngroup(), np.int64), named["at"].to_numpy()
     spans = Spans(keys[len(named) :], held["at"].to_numpy(float), held["until"].to_numpy(float))
     return spans.touch(keys[: len(named)], at - 1, at)
 
 
 def _ended(going: pd.DataFrame, rows: pd.DataFrame, named: pd.DataFrame) -> pd.DataFrame:
     """Those that an earlier file began, where the patient's later rows do not name them."""
-    about = rows["about"].max() if len(rows) else ""
-    going = going[going["medicine"] == about] if about else going
     if going.empty or rows.empty:
         return going[:0]
     last = named.groupby(["patient", "name"])["at"].max().to_dict()

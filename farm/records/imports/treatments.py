@@ -101,7 +101,7 @@ def doses_a_day(sheet: Sheet) -> Floats | float:
 
 def _treatment(sheet: Sheet, drug: Drug, rows: Flags) -> Treatment:
     def chosen(what: str, options: list[tuple[str, str]]) -> str:
-        text = f"Which {what} has a new course of {drug}?"
+        text = f"Which {what} do new courses of {drug} have?"
         return sheet.ask(f"{what}:{drug.slug}", text, options, options[0][0]) if options[1:] else options[0][0]
 
     definition = drug.definition
@@ -162,11 +162,11 @@ def _salt_factors(sheet: Sheet, role: str, definition: Definition, rows: Flags) 
         telling = _words(text) - _words(definition.name)
         return next((name for name in definition.salts if telling & _words(name)), None)
 
-    factors = sheet.texts("drug").each(lambda text: definition.salts.get(named(text) or "", np.nan))
+    factors: Floats = sheet.texts("drug").each(lambda text: definition.salts.get(named(text) or "", np.nan))
     if not (rows & np.isnan(factors)).any():
         return factors
-    own = f"As Dosefarm counts {definition.name.lower()} ({definition.formulations[0].name})"
+    own = f"Needs no conversion: mg as in “{definition.formulations[0].name}”"
     options = [("own", own), *((name, name.capitalize()) for name in definition.salts)]
     text = f"Of which salt is {sheet.title(role)}, for {definition.name}?"
     salt = sheet.ask(f"salt:{definition.name}", text, options, named(sheet.columns[role].heading.text))
-    return np.nan_to_num(factors, nan=definition.salts.get(salt, 1.0))
+    return np.where(np.isnan(factors), definition.salts.get(salt, 1.0), factors)

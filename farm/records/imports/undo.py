@@ -12,7 +12,7 @@ from farm.jobs.models import State as JobState
 from farm.jobs.running import Run, enqueue
 from farm.records.imports import pieces
 from farm.records.imports.actions import ALERTS
-from farm.records.imports.limits import MOST_LISTED
+from farm.records.imports.limits import in_parts
 from farm.records.models import ENTRIES, Comedication, Course, DrugEntry, Entry, Identity, Import, Patient, Retired
 from farm.sites.access import audit
 from farm.sites.models import AuditEvent, Site
@@ -45,10 +45,10 @@ def _take_out(source: Import) -> None:
     def own(kind: type[Entry]) -> QuerySet[Any]:
         return kind.objects.filter(batch__in=undone, retired_at=None, patient__site=source.site_id)
 
-    touched = Q(
-        *(Q(pk__in=kind.objects.filter(batch=source.pk).values("patient")) for kind in ENTRIES), _connector="OR"
-    )
-    patients.filter(touched).update(revision=F("revision") + 1)
+    brought = (kind.objects.filter(batch=source.pk).values_list("patient", flat=True).distinct() for kind in ENTRIES)
+    for part in in_parts(sorted(set().union(*brought))):
+        list(patients.select_for_update(no_key=True).filter(pk__in=part).order_by("id").values_list("id"))
+        patients.filter(pk__in=part).update(revision=F("revision") + 1)
     for kind in ENTRIES:
         if kind not in REPLACING:
             _remove(own(kind), patients.filter(seen))
@@ -61,9 +61,8 @@ def _take_out(source: Import) -> None:
     empty = patients.filter(pk__in=own(Identity).values("patient")).filter(
         *(~Exists(each) for each in [*others, anyone])
     )
-    ids = list(empty.values_list("id", flat=True))
-    for start in range(0, len(ids), MOST_LISTED):
-        Patient.objects.filter(pk__in=ids[start : start + MOST_LISTED]).only("id").delete()
+    for part in in_parts(list(empty.values_list("id", flat=True))):
+        Patient.objects.filter(pk__in=part).only("id").delete()
 
 
 def _spare(rows: QuerySet[Any]) -> QuerySet[Any]:
@@ -85,9 +84,8 @@ def _put_back(rows: QuerySet[Any], seen: QuerySet[Patient]) -> bool:
     """Whether any had replaced a row, which may be of an undone import too."""
     replaced = list(rows.exclude(replaces=None).values_list("replaces", flat=True))
     _remove(rows, seen)
-    for start in range(0, len(replaced), MOST_LISTED):
-        before = rows.model.objects.filter(pk__in=replaced[start : start + MOST_LISTED])
-        before.update(retired_at=None, retired_as="", retired_why="")
+    for part in in_parts(replaced):
+        rows.model.objects.filter(pk__in=part).update(retired_at=None, retired_as="", retired_why="")
     return bool(replaced)
 
 

@@ -44,8 +44,9 @@ def read_whole_records(
 ) -> tuple[Tables, int, list[int]]:
     """The new entries, how many rows the records hold already, and the slots of those who stay out of the pool."""
     current = sheet.columns["retired_as"].rows_matching("^$")
-    sheet.note(~current, "What had been corrected or withdrawn is not imported, in")
-    reader, parts, waiting = _Reader(sheet, people, drugs), defaultdict(list), []
+    sheet.note(~current, "What had been corrected or withdrawn is not imported")
+    parts: dict[type[Entry], list[pd.DataFrame]] = defaultdict(list)
+    reader, waiting = _Reader(sheet, people, drugs), []
     places = np.flatnonzero(current)
     for slot, own in pd.Series(places).groupby(people.slots[places]):
         waiting += reader.entries(int(slot), own.to_numpy())  # type: ignore[call-overload]
@@ -57,7 +58,7 @@ def read_whole_records(
     sheet.reject(people.with_any(~sheet.good) & current, "patient", SPOILED)
     tables = {kind: pd.concat(frames) for kind, frames in parts.items()}
     tables = {kind: table[sheet.good[table["place"]]] for kind, table in tables.items()}
-    apart = people.slots[sheet.columns["in_pool"].rows_matching("(?i)^(0|false|no)$")] if "in_pool" in sheet else []
+    apart = people.slots[sheet.texts("in_pool").each(lambda text: text.lower() in ("0", "false", "no"), bool)]
     return tables, int((reader.held & sheet.good).sum()), np.unique(apart).tolist()
 
 
@@ -103,7 +104,8 @@ class _Reader:
     def _entry(self, place: int, record: Record) -> Entry:
         if (kind := KINDS.get(self.cell("kind", place))) is None:
             raise Unfit("kind", "{cell} is not a kind of entry")
-        entry = kind(pk=UNSAVED + place, patient=record.patient)
+        entry = kind(patient=record.patient)
+        entry.pk = UNSAVED + place
         if isinstance(entry, DrugEntry):
             if (drug := self.drugs.get(self.cell("drug", place))) is None:
                 raise Unfit("drug", "{cell} is not one of the active drugs")

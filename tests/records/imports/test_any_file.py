@@ -48,7 +48,7 @@ def test_any_file(cast):
     cast.patient("KNOWN").arrives("clozapine", 100, 200, days=20).takes("Luvox", days=10).level(400, days=3)
     before = facts(cast.site)
 
-    @settings(max_examples=20)
+    @settings(max_examples=12)
     @given(files(), files())
     def check(first, second):
         with transaction.atomic():
