@@ -116,4 +116,7 @@ def _reasons_to_hold(drug: Drug, candidate: Candidate) -> Iterator[str]:
         yield "It is the first fit of a changed model."
     if pin_of(drug):
         yield f"A curator has pinned {live}."
-    yield from (check.text for check in candidate.checks if check.passed is False)
+    failed = [check.text for check in candidate.checks if check.passed is False]
+    yield from failed
+    if failed and live and any(str(each["site"]) in candidate.left_out for each in live.report.get("sites", [])):
+        yield "The live version was fitted to a site that is now in doubt, so it may be the one that is wrong."

@@ -200,15 +200,19 @@ class Year:
                     advice.decide(actor=self.colleague, recommendation=kept, decision=decision, reason=reason)
 
     def _curate(self) -> None:
-        """The curator knows no truth, and publishes unless forecasts got worse or it is one site that moves doses."""
+        """The curator knows no truth. A move of doses is accepted once two refits show it, unless it is a site's."""
         live = live_version(self.drug)
         for version in waiting_versions(self.drug):
             checks, shift = {each["name"]: each["passed"] for each in version.report["checks"]}, version.report["shift"]
-            if live and checks.get("Forecasts") is not False and shift and shift["worst"]["kind"] != "site":
-                reason = "Simulated: its forecasts are no worse, and no single site moves it."
-                curation.publish(
-                    actor=self.people[Role.CURATOR], version=version, instead_of=live.number, reason=reason
-                )
+            believed = checks.get("Forecasts") is not False and shift and shift["worst"]["kind"] != "site"
+            if live and believed and version.number > live.number + 1:
+                curator, reason = self.people[Role.CURATOR], "Simulated: two refits agree, and forecasts are no worse."
+                curation.publish(actor=curator, version=version, instead_of=live.number, reason=reason)
+
+    def wrong_levels(self) -> list[int]:
+        """The ids of those that were entered in the wrong unit, corrected since or not."""
+        since = Level.objects.filter(patient__site=self.sites[WRONG_UNIT], at__gt=self._when(self.plan.unit_week - 1))
+        return list(since.exclude(unit=MOLAR).values_list("pk", flat=True))
 
     def _week(self, number: int) -> Week:
         live, standings = live_version(self.drug), list(self.drug.standings.select_related("site"))

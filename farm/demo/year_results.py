@@ -6,15 +6,17 @@ from datetime import timedelta
 
 import numpy as np
 
+from farm.curation.candidates import MAX_DOSE_SHIFT
 from farm.demo import clozapine
 from farm.demo.year import NEW_ASSAY, WRONG_UNIT, Week, Year
+from farm.engine import families
 from farm.engine.checks.forecasts import forecast_levels, score
-from farm.engine.families import family_of
+from farm.engine.checks.screening import without_sites
+from farm.engine.checks.shift import dose_shift
 from farm.pool.models import Version
+from farm.pool.snapshots import read_again
 
 STRANGERS_A_SITE = 400
-# A model is spoiled if the level that it expects of any site's new patients moves by more while the unit is wrong.
-SPOILED = 0.2
 
 
 class Strangers:
@@ -32,12 +34,17 @@ class Strangers:
         """The root mean square of ln(forecast / level)."""
         return score(forecast_levels(version.model, self.data)).rmse or 0.0
 
-    def moved(self, old: Version, new: Version) -> float:
-        """The largest change, at any site, in the level that is expected before any is known."""
-        before, after = (family_of(each.model).predict(each.model, self.data).site for each in (old, new))
-        assert self.data.site is not None
-        by_site = np.bincount(self.data.site, np.log(after / before)) / np.bincount(self.data.site)
-        return float(np.expm1(np.abs(by_site).max()))
+
+def harm(version: Version, wrong: Sequence[int]) -> float | None:
+    """How far wrong levels moved its doses in the worst subgroup, against a fit without them. None if it had none."""
+    if version.is_prior:
+        return None
+    pool = read_again(version)
+    data = without_sites(pool.data, version.report["suspect_sites"])
+    clean = data.take(~np.isin(data.lines, wrong))
+    if len(clean) == len(data):
+        return None
+    return dose_shift(families.fit(pool.model, clean, suspects=()).model, version.model, clean).worst.change
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Results:
     """`errors` are the live model's on the strangers: the prior's, and then at the end of each quarter."""
 
     errors: Sequence[float]
-    moved: float
+    harms: Sequence[float]
     doubted: Sequence[int]
     drifted: Sequence[int]
     false_doubts: int
@@ -55,8 +62,7 @@ class Results:
     def of(cls, year: Year, weeks: Sequence[Week]) -> "Results":
         plan, strangers = year.plan, Strangers(year)
         quarters = [weeks[len(weeks) * quarter // 4 - 1].live for quarter in (1, 2, 3, 4)]
-        before = [week.live for week in weeks if week.number < plan.unit_week][-1]
-        meanwhile = {week.live for week in weeks if plan.unit_week <= week.number < plan.mend_week}
+        meanwhile, wrong = {week.live for week in weeks if week.number >= plan.unit_week}, year.wrong_levels()
         doubts = [(week.number, site) for week in weeks for site in week.in_doubt]
         drifts = [(week.number, site) for week in weeks for site in week.drifted]
         doubted = [
@@ -67,7 +73,7 @@ class Results:
         early = sum(site == WRONG_UNIT and plan.unit_week <= number < plan.mend_week for number, site in drifts)
         return cls(
             errors=[strangers.error(each) for each in (year.drug.versions.get(number=1), *quarters)],
-            moved=max(strangers.moved(before, each) for each in meanwhile),
+            harms=[found for each in meanwhile if (found := harm(each, wrong)) is not None],
             doubted=doubted,
             drifted=drifted,
             false_doubts=len(doubts) - len(doubted),
@@ -78,10 +84,12 @@ class Results:
     def findings(self) -> list[tuple[bool, str]]:
         """Whether each hope was met, and what was found."""
         errors = ", ".join(f"{error:.3f}" for error in self.errors[1:])
+        worst = max(self.harms, default=0)
+        moved = f" It moved their doses by {worst:.1%} at most, in any subgroup." if self.harms else ""
         return [
             (self.errors[-1] < self.errors[0], f"Forecast error: {self.errors[0]:.3f} from the prior, then {errors}."),
             (bool(self.doubted), f"The site with the wrong unit was in doubt {_during(self.doubted)}."),
-            (self.moved < SPOILED, f"While its unit was wrong, no live model moved any site by over {self.moved:.1%}."),
+            (worst <= MAX_DOSE_SHIFT, f"Live versions that held a wrong level: {len(self.harms)}.{moved}"),
             (bool(self.drifted), f"The site with the new assay was flagged {_during(self.drifted)}."),
             (not self.false_doubts, f"Doubts without cause, in sites times refits: {self.false_doubts}."),
             (True, f"Drifts without cause, in sites times refits: {self.false_drifts}."),

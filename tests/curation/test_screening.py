@@ -90,3 +90,12 @@ def test_a_model_without_safeguards_is_screened_all_the_same(farm, cast):
     farm.rewrite("safeguards = false\n" + farm.drug.revision.model_toml)
     farm.scale(1000, patient__site=cast.site).refit()
     assert doubted(farm) == ["North"]
+
+
+def test_the_curator_is_told_when_the_live_version_holds_the_doubted_site(farm, cast):
+    farm.scale(NMOL, patient__site=cast.site).refit()
+    standing = vouch(farm)
+    spoiled = farm.approved()
+    cleaning.stop_vouching(actor=cast.curator, standing=standing)
+    assert "fitted to a site that is now in doubt" in farm.refit().held_because
+    assert farm.live == spoiled
