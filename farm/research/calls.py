@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.engine.values import Integers
-from farm.records.imports.loading import in_parts
+from farm.records.imports.limits import in_parts
 from farm.research.models import Calls, Consent, Variant
 from farm.tables.genotypes import Variants
 
@@ -33,7 +33,7 @@ def genotyped(patients: Integers) -> list[int]:
 
 def blocks_of(patients: Sequence[int]) -> list[int]:
     found: set[int] = set()
-    for some in in_parts(np.array(patients)):
+    for some in in_parts(list(patients)):
         found.update(Calls.objects.filter(patient__in=some).values_list("block", flat=True).distinct())
     return sorted(found)
 
@@ -77,7 +77,7 @@ def _read(patients: Sequence[int], block: int) -> Codes:
     """A row for each patient."""
     places = {patient: place for place, patient in enumerate(patients)}
     codes = np.full((len(patients), BLOCK), NO_CALL, dtype=np.uint8)
-    for some in in_parts(np.array(patients)):
+    for some in in_parts(list(patients)):
         for patient, packed in Calls.objects.filter(block=block, patient__in=some).values_list("patient", "packed"):
             codes[places[patient]] = np.frombuffer(zlib.decompress(packed), np.uint8)
     return codes

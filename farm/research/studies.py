@@ -131,7 +131,7 @@ def promote(*, actor: User, study: Study, reason: str) -> Study:
         )
     elif drug.revision.model != parse_model(study.model_toml):
         raise Refusal("The drug's model has changed since this study, and its proposal would undo that. Run it again.")
-    elif is_submitted(study):
+    elif (job := candidate_job(study)) and job.state != State.FAILED:
         raise Refusal("This model has been submitted already.")
     else:
         study.trial = trials.propose(actor=actor, drug=drug, model_toml=proposed, reason=reason)
@@ -140,7 +140,6 @@ def promote(*, actor: User, study: Study, reason: str) -> Study:
     return study
 
 
-def is_submitted(study: Study) -> bool:
-    """A candidate whose fit failed may be submitted again."""
-    jobs = Job.objects.filter(task=trials.TRIAL, subject=study.trial_id or 0)
-    return jobs.exclude(state=State.FAILED).exists()
+def candidate_job(study: Study) -> Job | None:
+    """The one that fits and checks its proposed model."""
+    return Job.objects.filter(task=trials.TRIAL, subject=study.trial_id or 0).order_by("id").last()

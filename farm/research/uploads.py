@@ -17,7 +17,7 @@ from farm.engine.errors import DataError, Refusal
 from farm.engine.interface import Progress
 from farm.jobs.models import State
 from farm.jobs.running import Run
-from farm.records.imports.loading import in_parts
+from farm.records.imports.limits import in_parts
 from farm.records.imports.pieces import PIECE_BYTES
 from farm.records.models import Patient
 from farm.research import alleles, calls
@@ -29,7 +29,7 @@ from farm.tables.limits import check
 
 MOST_NAMED, NAMES_AT_A_TIME = 50, 500
 UNREADABLE, UNCALLED, TWICE = "have a cell that is no genotype", "have no call", "stand in the file a second time"
-UNKNOWN, NO_CONSENT = "are no code of a patient of this site", "are of patients without consent"
+UNKNOWN, NO_CONSENT = "have no code of this site's patients", "are of patients without consent"
 REFUSED = "are of patients who refused or withdrew their consent"
 
 
@@ -84,19 +84,16 @@ def _store(run: Run, upload: Upload) -> None:
         with open_genotypes(_rewound(file), known, cast(Rows, upload.rows) or None) as table:
             check(len(table.ids), MOST_PATIENTS, "patients")
             staged = _staged(table.chunks, Staged(scratch, len(table.ids)), run.progress)
-        kind, places = _places(file, set(table.ids))
+        kind, places = _places(file, set(table.ids), upload.rows)
         run.progress(0.7, "Saving the calls")
-        variants = _registered(staged)
         with transaction.atomic():
             why_not = _admit(upload, {code: known[code] for code in table.ids})
             columns = {known[code]: column for column, code in enumerate(table.ids) if code not in why_not}
+            variants = _registered(staged) if columns else []
             _write(staged, variants, columns)
             _audit(upload, "stored genotypes", columns)
-            rejected: dict[str, list[str]] = {}
-            for place, code in places:
-                if why := why_not.get(code, "" if code in known else UNKNOWN):
-                    rejected.setdefault(why, []).append(str(place))
-            asides = [*_named(kind, rejected), *_named("Variants", staged.aside)]
+            rejected = _rejected(places, dict.fromkeys(known, "") | why_not)
+            asides = [*_named(kind, rejected), *_named("Variant", staged.aside)]
             upload.result = {"patients": len(columns), "variants": len(variants), "asides": asides}
             upload.save(update_fields=["result"])
             upload.pieces.all().delete()
@@ -135,14 +132,14 @@ def _staged(chunks: Iterable[Variants], staged: Staged, progress: Progress) -> S
     return staged
 
 
-def _places(file: IO[bytes], matched: set[str]) -> tuple[str, list[tuple[int, str]]]:
+def _places(file: IO[bytes], matched: set[str], given: str) -> tuple[str, list[tuple[int, str]]]:
     """Whether the patients are rows or columns, and each one's number and code."""
     with _rewound(file).open(encoding="utf-8-sig", newline="") as text:
         rows = _rows(text)
         header = [cell.strip() for cell in next(rows)[1]]
-        if matched <= set(header):
-            return "Columns", [(at, code) for at, code in enumerate(header, 1) if at > 1 or code in matched]
-        return "Rows", [(line, row[0].strip()) for line, row in rows]
+        if given != "patients" and matched <= set(header):
+            return "Column", [(at, code) for at, code in enumerate(header, 1) if at > 1 or code in matched]
+        return "Row", [(line, row[0].strip()) for line, row in rows]
 
 
 def _registered(staged: Staged) -> list[tuple[int, int, bool]]:
@@ -166,7 +163,7 @@ def _registered(staged: Staged) -> list[tuple[int, int, bool]]:
 def _admit(upload: Upload, patients: dict[str, int]) -> dict[str, str]:
     """Why some may not be stored. Locks them all, so that no consent is withdrawn before the calls are in."""
     here, words = set[int](), dict[int, bool]()
-    for some in in_parts(np.array(sorted(patients.values()))):
+    for some in in_parts(sorted(patients.values())):
         own = upload.site.patients.select_for_update(no_key=True).filter(pk__in=some)
         here.update(own.order_by("id").values_list("id", flat=True))
         words.update(Consent.objects.filter(patient__in=some).values_list("patient", "given"))
@@ -190,9 +187,17 @@ def _write(staged: Staged, variants: list[tuple[int, int, bool]], columns: dict[
 
 def _audit(upload: Upload, action: str, patients: Iterable[int]) -> None:
     event = {"actor": upload.created_by, "action": action, "subject": f"upload {upload.pk}", "site": upload.site}
-    for some in in_parts(np.array(list(patients))):
+    for some in in_parts(list(patients)):
         uuids = Patient.objects.filter(pk__in=some).values_list("uuid", flat=True)
         AuditEvent.objects.bulk_create([AuditEvent(**event, patient=uuid) for uuid in uuids], 500)
+
+
+def _rejected(places: list[tuple[int, str]], why_not: dict[str, str]) -> dict[str, list[str]]:
+    rejected: dict[str, list[str]] = {}
+    for place, code in places:
+        if why := why_not.get(code, UNKNOWN):
+            rejected.setdefault(why, []).append(str(place))
+    return rejected
 
 
 def _named(kind: str, asides: dict[str, list[str]]) -> list[dict[str, Any]]:

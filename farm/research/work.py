@@ -1,5 +1,6 @@
 """A study's jobs. The first reads the pool, and either answers or hands out parts, which a last job combines."""
 
+from django.conf import settings
 from django.db import transaction
 
 from farm.advice.words import day
@@ -15,6 +16,7 @@ from farm.sites.access import audit
 from farm.sites.models import Site
 from farm.studies.report import Report
 
+DEMO = "This is the demo: but for the levels of quinidine and phenobarbital, its data are simulated."
 READ = ["model_toml", "snapshot", "rule_set", "live", "left_out", "input_hash"]
 
 
@@ -81,6 +83,8 @@ def _provenance(study: Study) -> list[str]:
     assert study.snapshot is not None
     rules = f", under the curators' rule set {study.rule_set.number}" if study.rule_set else ""
     notes = [f"The data are the pool as it stood on {day(study.snapshot.taken_at.date())}{rules}."]
+    if settings.DEMO:
+        notes.append(DEMO)
     if names := list(Site.objects.filter(pk__in=study.left_out).values_list("name", flat=True)):
         notes.append(f"Sites in doubt were left out: {', '.join(names)}.")
     if study.scale:

@@ -1,10 +1,16 @@
 """A curator studies the demo's simulated olanzapine pool, with real workers."""
 
+import os
+import signal
+from pathlib import Path
+
 from playwright.sync_api import expect
 
 from farm.demo import planted
 from farm.drugs.models import all_drugs
+from farm.jobs.models import Job, State
 from farm.pool.models import live_version
+from farm.research import studies
 from farm.sites.models import Role
 from tests.browser.session import DESKTOP, PHONE, assert_usable, click, photograph
 from tests.research.working import sites_of
@@ -30,6 +36,11 @@ def run(page, kind):
     return page.locator(".finding").inner_text()
 
 
+def studies_worker(server):
+    children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
+    return next(int(pid) for pid in children if "--queues=studies" in Path(f"/proc/{pid}/cmdline").read_text())
+
+
 def test_a_curator_finds_what_was_planted_and_promotes_a_better_model(stack, cast, visit, tmp_path):
     drug = cast.drug("olanzapine")
     planted.plant({Role.CURATOR: cast.curator, Role.MANAGER: cast.manager}, sites_of(cast), {"olanzapine": drug})
@@ -43,12 +54,12 @@ def test_a_curator_finds_what_was_planted_and_promotes_a_better_model(stack, cas
         manager.get_by_label("I attest").check()
         click(manager, "Upload")
         expect(manager.locator("#uploads")).to_contain_text("Stored: 2 variants of 2 patients.", **SLOW)
-        expect(manager.locator("#uploads")).to_contain_text("Rows 4.")
+        expect(manager.locator("#uploads")).to_contain_text("Row 4.")
         look(manager, "genotypes")
 
         clinician = visit(server.url, cast.clinician)
         clinician.goto(chart.url("record"))
-        expect(clinician.get_by_text("Calls of 1 variant are stored")).to_be_visible()
+        expect(clinician.get_by_text("1 variant is stored")).to_be_visible()
         photograph(clinician, "genotypes-consent")
         click(clinician, "Withdraw consent")
         click(clinician, "Record it, and delete the genotypes")
@@ -73,7 +84,9 @@ def test_a_curator_finds_what_was_planted_and_promotes_a_better_model(stack, cas
         page.goto(interactions)
         page.get_by_label("Reason").fill("Omeprazole lowers the level in non-smokers")
         click(page, "Submit as a candidate")
-        expect(page.get_by_text("It is a proposed model.")).to_be_visible(**SLOW)
+        expect(page.get_by_text("It has been fitted and checked.")).to_be_visible(**SLOW)
+        click(page, "See the candidate")
+        expect(page.get_by_text("It is a proposed model.")).to_be_visible()
         page.get_by_label("Reason").fill("It forecasts better")
         page.get_by_role("button", name="Make version").click()
         expect(page.get_by_text("is live.")).to_be_visible()
@@ -85,5 +98,18 @@ def test_a_curator_finds_what_was_planted_and_promotes_a_better_model(stack, cas
         click(page, "Change its model: Responded to treatment")
         photograph(page, "outcomes-model")
         click(page, "Cancel")
+        click(page, "Studies")
+        click(page, "Bootstrap")
+        page.get_by_label("Replicates").fill("60")
+        worker, parts = (
+            studies_worker(server),
+            Job.objects.filter(task=studies.PART, pk__gt=Job.objects.latest("id").pk),
+        )
+        page.get_by_role("button", name="Start").click(no_wait_after=True)
+        cut_short = wait_for(parts.filter(state=State.RUNNING).first)
+        os.kill(worker, signal.SIGKILL)
+        photograph(page, "studies-progress")
+        expect(page.locator(".finding")).to_contain_text("of 60 replicates converged", **SLOW)
+        assert parts.get(pk=cut_short.pk).attempt == 2
         click(page, "Studies")
         look(page, "studies")

@@ -52,10 +52,10 @@ def test_calls_are_stored_and_what_is_not_is_named_by_its_place(cast, people):
     Patient.objects.create(site=cast.other_site, code="ELSEWHERE", label="")
     table = "code,rs1,rs2,name,rs3,rs1\n007,0,A/G,Ann,,1\n7,1,G/G,Bo,,1\nP2,,A/A,Cy,,1\n\nELSEWHERE,1,A/A,Di,,1\nP3,1.37,AA,Ed,,1\n"
     assert uploaded(cast, table) == {
-        ("Rows", uploads.UNKNOWN): ["3", "6"],
-        ("Variants", uploads.UNREADABLE): ["name"],
-        ("Variants", uploads.UNCALLED): ["rs3"],
-        ("Variants", uploads.TWICE): ["rs1"],
+        ("Row", uploads.UNKNOWN): ["3", "6"],
+        ("Variant", uploads.UNREADABLE): ["name"],
+        ("Variant", uploads.UNCALLED): ["rs3"],
+        ("Variant", uploads.TWICE): ["rs1"],
     }
     assert stored(people) == {"rs1": [0, NO, 1.37], "rs2": [1, 0, 0]}
     assert set(AuditEvent.objects.filter(action="stored genotypes").values_list("patient", flat=True)) == {
@@ -67,29 +67,29 @@ def test_calls_are_stored_and_what_is_not_is_named_by_its_place(cast, people):
 def test_a_row_for_each_variant_packed_with_gzip_adds_to_the_earlier_calls(cast, people):
     uploaded(cast, "code,rs1\n007,0\nP2,1\nP3,2\n")
     table = gzip.compress(b"variant\tP3\tNOBODY\t007\nrs1\tNA\t0\t2\nrs0\t1\t1\t0\n")
-    assert uploaded(cast, table, name="more.TSV.GZ") == {("Columns", uploads.UNKNOWN): ["3"]}
+    assert uploaded(cast, table, name="more.TSV.GZ") == {("Column", uploads.UNKNOWN): ["3"]}
     assert stored(people) == {"rs1": [2, 1, 2], "rs0": [0, NO, 1]}
 
 
 def test_uploads_count_the_same_allele_whichever_is_commonest_in_each(cast, people):
     uploaded(cast, "code,a,b,c,d,e\n007,A/A,*1/*2,A/A,0/1,A/G\n")
     assert uploaded(cast, "code,a,b,c,d,e\nP2,G/G,*2/*2,T/T,1/1,1\nP3,A/G,*2/*3,T/T,1/1,0\n") == {
-        ("Variants", alleles.OTHER_STRAND): ["c"],
-        ("Variants", alleles.OTHER_CODING): ["e"],
+        ("Variant", alleles.OTHER_STRAND): ["c"],
+        ("Variant", alleles.OTHER_CODING): ["e"],
     }
     assert stored(people) == {"a": [0, 2, 1], "b": [1, 2, 2], "c": [0, NO, NO], "d": [1, 2, 2], "e": [1, NO, NO]}
 
 
 def test_only_those_who_consent_are_stored_and_a_refusal_outlasts_an_attestation(cast, people):
     table = "code,rs1\n007,0\nP2,1\nP3,2\n"
-    assert uploaded(cast, table, attested=False) == {("Rows", uploads.NO_CONSENT): ["2", "3", "4"]}
-    assert not Calls.objects.exists()
+    assert uploaded(cast, table, attested=False) == {("Row", uploads.NO_CONSENT): ["2", "3", "4"]}
+    assert not (Calls.objects.exists() or Variant.objects.exists())
     genotypes.set_consent(actor=cast.clinician, patient=people[0], given=True)
     uploaded(cast, table, attested=False)
     assert stored(people) == {"rs1": [0, NO, NO]}
     genotypes.set_consent(actor=cast.clinician, patient=people[0], given=False)
     assert not Calls.objects.exists()
-    assert uploaded(cast, table) == {("Rows", uploads.REFUSED): ["2"]}
+    assert uploaded(cast, table) == {("Row", uploads.REFUSED): ["2"]}
     assert stored(people) == {"rs1": [NO, 1, 2]}
     assert AuditEvent.objects.filter(action="attested consent to genotypes", actor=cast.manager).count() == 2
 
@@ -98,7 +98,7 @@ def test_a_clinician_records_and_withdraws_consent_and_erasure_takes_the_calls(c
     chart, client = cast.patient(), signed_in(cast.clinician)
     client.post(chart.url("give_consent"))
     uploaded(cast, "code,rs1,rs2\nP-1,1,2\n", attested=False)
-    assert "Calls of 2 variants are stored" in client.get(chart.url("record")).text
+    assert "2 variants are stored" in client.get(chart.url("record")).text
     client.post(chart.url("withdraw_consent"))
     assert "does not consent" in client.get(chart.url("record")).text
     assert not Calls.objects.exists()

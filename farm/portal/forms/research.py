@@ -82,8 +82,9 @@ class InteractionsForm(StudyForm):
     lead = "The effect and dose factor of every co-medication with enough patients, and what modifies them."
 
     modifiers = ticks("Test for modification by", initial=["SMOKER"])
-    least = forms.IntegerField(
-        label="Fewest patients on a co-medication", initial=FEWEST_PATIENTS, min_value=FEWEST_PATIENTS, max_value=10**6
+    # Any number would let a curator find an exact count, by trying one after another.
+    least = forms.TypedChoiceField(
+        label="Fewest patients on a co-medication", coerce=int, choices={n: n for n in (FEWEST_PATIENTS, 20, 50, 100)}
     )
     grouped = forms.BooleanField(label="Take the members of a class, such as the NSAIDs, together", required=False)
 

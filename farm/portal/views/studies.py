@@ -66,7 +66,7 @@ def one_study(request: Request, drug: str, study: int) -> HttpResponse:
     def save() -> str:
         promoted = studies.promote(actor=request.user, study=found, reason=form.cleaned_data["reason"])
         if promoted.trial_id:
-            return reverse("trial_fit", args=[drug, promoted.trial_id])
+            return reverse("study", args=[drug, study])
         messages.success(request, "The scale has this model now, and is being refitted.")
         return reverse("outcomes", args=[drug])
 
@@ -76,7 +76,7 @@ def one_study(request: Request, drug: str, study: int) -> HttpResponse:
         "status": studies.status_of(found),
         "report": report,
         "fragment": report and as_fragment(report),
-        "submitted": studies.is_submitted(found),
+        "candidate": studies.candidate_job(found),
     }
     return form_page(request, form, save, template="research/study.html", **context)
 
