@@ -11,6 +11,8 @@ from django.core.exceptions import ImproperlyConfigured
 from platformdirs import user_data_path
 
 env = environ.Env()
+# The matrices here are small and the processes many, so threads of BLAS only get in the way.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 PRODUCTION = bool(os.environ.get("DATABASE_URL"))
 DEMO = env.bool("DOSEFARM_DEMO", default=False)

@@ -16,7 +16,7 @@ from farm.advice.casework import Casework
 from farm.advice.models import Addendum, Alert, Note, Prescription, Recommendation
 from farm.advice.recommend import recommend
 from farm.advice.titration import first_full_day
-from farm.advice.what_if import try_out
+from farm.advice.what_if import steps_to, try_out
 from farm.advice.words import day
 from farm.drugs.models import Drug
 from farm.engine.errors import Refusal
@@ -162,9 +162,12 @@ def _changed(now: Consultation, regimen: Pattern | None, confirmed: str) -> Choi
     question = NeedsConfirmation([(None, "dose", text) for text in against])
     if against and confirmed != question.token:
         raise question
-    start, hold = onset.first_dose(now.case, now.posterior, regimen) if now.case.any_time else (now.case.now, False)
-    steps, expires = (Step(start=start, regimen=regimen),), now.advice.choice.expires
-    return Choice(kind=Kind.ADJUST, steps=steps, hold=hold, chances=chances, because=tuple(against), expires=expires)
+    steps, hold = steps_to(now.case, regimen), False
+    if now.case.any_time:
+        start, hold = onset.first_dose(now.case, now.posterior, regimen)
+        steps = [Step(start=start, regimen=regimen)]
+    overruled, expires = tuple(against), now.advice.choice.expires
+    return Choice(kind=Kind.ADJUST, steps=tuple(steps), hold=hold, chances=chances, because=overruled, expires=expires)
 
 
 def _has_expired(choice: Choice) -> bool:
@@ -212,7 +215,8 @@ def prescribe(*, actor: User, note: Note, starts_at: datetime) -> None:
     now, choice = timezone.now(), as_prescribed(choice, starts_at.astimezone(patient.site.zone))
     shared = {"drug": drug, "formulation": recommendation.advice.formulation_key}
     entries: list[Entry] = []
-    if choice.load or (starts_at > now and (choice.hold or not choice.steps[0].regimen.on_the_clock)):
+    starts = recommendation.advice.kind == Kind.START
+    if choice.load or (starts_at > now and (choice.hold or starts or not choice.steps[0].regimen.on_the_clock)):
         # The old regimen must give no dose before the new one's first.
         entries.append(Regimen.of(NOTHING, at=min(now, starts_at), **shared))
     if load := choice.load:
@@ -222,6 +226,8 @@ def prescribe(*, actor: User, note: Note, starts_at: datetime) -> None:
         # Within the minute that a form can show, a start of "now" is now: after whatever was recorded before it.
         entries.append(Regimen.of(step.regimen, at=now if now - A_MINUTE < step.start < now else step.start, **shared))
     records.prescribe(actor=actor, patient=patient, drug=drug, entries=entries)
+    if not starts and consult(actor=actor, record=Record.of(patient), drug=drug).case.gap_h:
+        raise Refusal("By its first dose the patient will have gone too long without the drug. Get new advice.")
     _audit(actor, "prescribed", Prescription.objects.create(note=note, starts_at=starts_at, author=actor), patient)
 
 

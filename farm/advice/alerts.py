@@ -4,26 +4,32 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, time, timedelta
 from typing import Any
 
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Concat
 from django.utils import timezone
 
 from farm.advice.case import Case, SeenLevel
 from farm.advice.casework import Casework
-from farm.advice.explain import change_in_words
+from farm.advice.explain import dated_change
 from farm.advice.models import Alert
 from farm.advice.monitoring import level_due
 from farm.advice.words import day, level_value
 from farm.pool.models import live_version
 from farm.records.models import Entry, Level
 from farm.records.record import Record
+from farm.records.usability import Use
 from farm.sites.models import Role
 from farm.sites.notifications import notify
 
-
-def on_record_changed(*, record: Record, added: Sequence[Entry], **_: Any) -> None:
-    refresh_alerts(record, {entry.pk for entry in added if isinstance(entry, Level)})
+TAKEN_BACK = ", since corrected, withdrawn or set aside"
 
 
-def refresh_alerts(record: Record, new_levels: Collection[int]) -> None:
+def on_record_changed(*, record: Record, added: Sequence[Entry], retired: Sequence[Entry], **_: Any) -> None:
+    taken_back = any(isinstance(entry, Level) for entry in retired)
+    refresh_alerts(record, {entry.pk for entry in added if isinstance(entry, Level)}, taken_back=taken_back)
+
+
+def refresh_alerts(record: Record, new_levels: Collection[int], *, taken_back: bool = False) -> None:
     now, patient = timezone.now(), record.patient
     standing = []
     for drug in record.treated_with():
@@ -31,6 +37,8 @@ def refresh_alerts(record: Record, new_levels: Collection[int]) -> None:
         if course is None:
             continue
         case = Casework(record, course, (version or drug.revision).model, now).case
+        if taken_back:
+            _mark_those_taken_back(patient.alerts.filter(drug=drug), case)
         for kind, cause, text, due_at in _causes(case, new_levels):
             alert, created = Alert.objects.get_or_create(
                 patient=patient,
@@ -54,14 +62,24 @@ def _causes(case: Case, new_levels: Collection[int]) -> Iterator[tuple[Alert.Kin
     for level in case.levels:
         if level.id in new_levels and (level.is_alert or level == case.latest):
             kind = Alert.Kind.ALERT_LEVEL if level.is_alert else Alert.Kind.NEW_LEVEL
-            # Not by id, since an answer about missed doses supersedes the row and is no new level.
-            yield kind, f"{level.at.timestamp():.0f} {level.value:g}", _in_words(case, level), min(level.at, case.now)
+            yield kind, _cause_of(level), _in_words(case, level), min(level.at, case.now)
     for change in () if case.ended else case.changes:
-        text = f"{change_in_words(case, change.column, change.present)} on {day(change.at)}"
+        text = dated_change(case, change)
         yield Alert.Kind.INTERACTION, f"{change.column} {change.at.timestamp():.0f}", text, change.at
     if due := level_due(case):
         overdue = datetime.combine(due.date() + timedelta(days=1), time(), due.tzinfo)
         yield Alert.Kind.OVERDUE, due.date().isoformat(), f"A level was due on {day(due)}", overdue
+
+
+def _cause_of(level: SeenLevel) -> str:
+    """Not its id, since an answer about missed doses supersedes the row and is no new level."""
+    return f"{level.at.timestamp():.0f} {level.value:g}"
+
+
+def _mark_those_taken_back(alerts: QuerySet[Alert], case: Case) -> None:
+    standing = [_cause_of(level) for level in case.levels if level.use != Use.SET_ASIDE]
+    gone = alerts.filter(cause__regex=r"^-?[0-9]+ ", closed_at=None).exclude(cause__in=standing)
+    gone.exclude(text__endswith=TAKEN_BACK).update(text=Concat("text", Value(TAKEN_BACK)))
 
 
 def _in_words(case: Case, level: SeenLevel) -> str:

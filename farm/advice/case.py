@@ -10,7 +10,7 @@ from farm.engine.interface import Measure
 from farm.engine.regimen import Regimen
 from farm.engine.values import Value
 from farm.records.doses import Intake
-from farm.records.usability import Use
+from farm.records.usability import WHY_NOT, Use
 
 
 class Step(Value):
@@ -20,13 +20,19 @@ class Step(Value):
 
 @dataclass(frozen=True)
 class SeenLevel:
-    """In the drug's unit. `alert` is the alert level for a sample drawn when this one was."""
+    """In the drug's unit. `alert` and `toxic` are the limits for a sample drawn when this one was.
+
+    `highest_mg` is the highest daily dose that could still have been acting. `unsure` is Timing's.
+    """
 
     id: int
     at: datetime
     value: float
     daily_mg: float | None
     alert: float
+    toxic: float | None = None
+    highest_mg: float = 0.0
+    unsure: bool = False
     use: Use = Use.USED
     comparator: str = ""
     adherence: str = "unknown"
@@ -51,6 +57,8 @@ class Change:
     column: str
     at: datetime
     present: bool
+    # The medicine itself, where the column is a group's.
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,7 @@ class Case:
     ended: bool = False
     paused: bool = False
     gap_h: float | None = None
+    held_until: datetime | None = None
     planned: tuple[Step, ...] = ()
     upset_at: datetime | None = None
     levels: tuple[SeenLevel, ...] = ()
@@ -119,6 +128,20 @@ class Case:
     @property
     def latest_used(self) -> SeenLevel | None:
         return next((level for level in reversed(self.levels) if level.use == Use.USED), None)
+
+    def why_unused(self, level: SeenLevel) -> str:
+        unsure = "the dose just before it is only assumed, so say when the last dose was really given"
+        return unsure if level.unsure else WHY_NOT.get(level.use, "")
+
+    @property
+    def strict(self) -> bool:
+        """Whether the drug's titration schedule binds, and is not only a usual way to start."""
+        return self.definition.dosing.restart_after_gap_h is not None
+
+    @property
+    def unmeasured(self) -> bool:
+        """Whether there is no usable level since unbroken treatment began."""
+        return self.latest_used is None or self.latest_used.at < self.run_start
 
     def is_high(self, level: SeenLevel | None) -> bool:
         if level is None or level.comparator == "<":

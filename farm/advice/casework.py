@@ -8,6 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from farm.advice.case import Case, Change, SeenLevel, Step
+from farm.advice.continuity import Continuity, continuity
+from farm.advice.timing import Timing, timing_of
 from farm.drugs.definition import Indication
 from farm.drugs.models import Drug, SiteWindow
 from farm.drugs.vocabulary import vocabulary
@@ -24,8 +26,7 @@ from farm.records.tabulate import tabulate
 from farm.records.usability import OF_THE_LEVEL, Use, judge_levels
 
 WELLNESS_LASTS = timedelta(days=30)
-# A level counts as a trough in the last part of its dosing interval.
-TROUGH_FROM = 0.8
+A_WHILE = timedelta(hours=1)
 LOOK_AHEAD_S = 14 * 86400
 
 
@@ -44,6 +45,7 @@ class Casework:
         self.regimens = record.regimens(self.drug, course)
 
     def posterior(self, without: Collection[int] = ()) -> Posterior:
+        without = [*without, *(level.id for level in self.case.levels if level.unsure)]
         data = tabulate(self.history, self.model, self.covariates, self.judged, visit_at=self.seconds, without=without)
         return family_of(self.model).posterior(self.model, data)
 
@@ -52,10 +54,12 @@ class Casework:
         begun = [row for row in self.regimens if row.at <= self.now]
         formulation = self.definition.formulation(begun[-1].formulation if begun else self.course.formulation)
         assert formulation is not None
-        restarted, gap_h = self._gaps()
-        levels, current = self._levels(), None if gap_h else self._current(begun)
+        run = self._continuity()
+        gap_h, restarted = run.gap_h, self._local(run.resumed) if run.resumed else None
+        levels, current = self._levels(), None if gap_h else self._current(begun, restarted)
         (targets, source), any_time = self._targets(), bool(self.definition.dosing.intervals_h)
         upsets = [row.until or row.at for row in self._doses if row.status not in Dose.TAKEN or row.extra]
+        holds = [row.until for row in self._doses if row.until and row.at <= self.now < row.until - A_WHILE]
         return Case(
             now=self.now,
             definition=self.definition,
@@ -72,6 +76,7 @@ class Casework:
             ended=not self.course.covers(self.now),
             paused=bool(begun) and not begun[-1].daily_mg,
             gap_h=gap_h,
+            held_until=self._local(max(holds)) if holds else None,
             planned=tuple(self._step(row) for row in self.regimens if row.at > self.now),
             upset_at=self._local(max(upsets)) if upsets else None,
             levels=levels,
@@ -111,31 +116,18 @@ class Casework:
     def _step(self, row: Regimen) -> Step:
         return Step(start=self._local(row.at), regimen=row.pattern)
 
-    def _current(self, begun: list[Regimen]) -> Step | None:
+    def _current(self, begun: list[Regimen], restarted: datetime | None) -> Step | None:
         dosed = [row for row in begun if row.daily_mg]
-        if not dosed:
+        if not dosed or (restarted and restarted > self.now):
             return None
         changes = [row for before, row in pairwise(dosed) if before.daily_mg != row.daily_mg]
-        return Step(start=self._local((changes or dosed[:1])[-1].at), regimen=dosed[-1].pattern)
+        since = self._local((changes or dosed[:1])[-1].at)
+        return Step(start=max(since, restarted or since), regimen=dosed[-1].pattern)
 
-    def _gaps(self) -> tuple[datetime | None, float | None]:
-        """When dosing last resumed after a long gap, and the hours of a gap that still calls for a restart."""
-        dosing = self.definition.dosing
-        if dosing.intervals_h or not (self._doses or any(not row.daily_mg for row in self.regimens)):
-            return None, None
-        longest = 3600 * (dosing.restart_after_gap_h or 48 * self.definition.levels.steady_state_days)
-        start = self.course.at.timestamp()
-        times = [start, *(each.seconds for each in self._intakes if each.taken and each.seconds >= start), self.seconds]
-        gaps = [(last, resumed) for last, resumed in pairwise(times) if resumed - last >= longest]
-        if not gaps or (len(times) == 2 and self.course.fresh):
-            return None, None
-        last, resumed = gaps[-1]
-        # Doses since a recent gap are only assumed, until someone records a new regimen or a given dose.
-        anew = any(row.daily_mg and last < row.at.timestamp() < self.seconds for row in self.regimens)
-        given = any(each.status == Dose.Status.GIVEN and each.seconds > last for each in self._intakes)
-        if anew or given or self.seconds - resumed > longest:
-            return self._local(resumed), None
-        return None, (resumed - last) / 3600
+    def _continuity(self) -> Continuity:
+        if self.definition.dosing.intervals_h or not (self._doses or any(not row.daily_mg for row in self.regimens)):
+            return Continuity()
+        return continuity(self.definition, self.course, self.regimens, self._all_intakes, self.seconds)
 
     def _targets(self) -> tuple[Mapping[Measure, tuple[float, float]], str]:
         targets, key = dict(self.indication.targets), self.indication.key
@@ -163,29 +155,30 @@ class Casework:
         return tuple(self._level(row, float(judged[row.pk][0]), Use(judged[row.pk][1])) for row in rows)
 
     def _level(self, row: Level, value: float, use: Use) -> SeenLevel:
-        after_dose_h = (row.at - row.last_dose_at).total_seconds() / 3600 if row.last_dose_at else None
-        is_trough, daily_mg = True, row.daily_mg
+        rules, indication, daily_mg = self.definition.levels, self.indication, row.daily_mg
+        dosed = [each for each in self.regimens if each.at < row.at and each.daily_mg]
+        settled = sum(each.at <= row.at - timedelta(days=rules.steady_state_days) for each in dosed)
+        timing = Timing((row.at - row.last_dose_at).total_seconds() / 3600 if row.last_dose_at else None)
         if self.definition.dosing.intervals_h:
-            before = [each for each in self._intakes if each.taken and each.seconds < row.at.timestamp()]
-            after_dose_h = (row.at.timestamp() - before[-1].seconds) / 3600 if before else None
-            regimen = next((each for each in reversed(self.regimens) if each.at < row.at and each.daily_mg), None)
-            usual_h = regimen.cycle_h / len(regimen.amounts_mg) if regimen else self.definition.levels.sample_after_h
-            daily_mg = regimen.daily_mg if regimen else None
-            # With no alert level for a peak, the drug's levels are all judged alike.
-            is_trough = after_dose_h is None or after_dose_h >= TROUGH_FROM * usual_h or not self.indication.peak_alert
-        metabolite = row.metabolite if self.definition.levels.metabolite and not row.comparator else None
+            interval_h = dosed[-1].cycle_h / len(dosed[-1].amounts_mg) if dosed else rules.sample_after_h
+            timing = timing_of(row, self._intakes, interval_h, indication)
+            daily_mg = dosed[-1].daily_mg if dosed else None
+        metabolite = row.metabolite if rules.metabolite and not row.comparator else None
         return SeenLevel(
             id=row.pk,
             at=self._local(row.at),
             value=value,
             daily_mg=daily_mg,
-            alert=self.indication.alert if is_trough else self.indication.peak_alert or self.indication.alert,
-            use=use,
+            alert=indication.alert * timing.allowance,
+            toxic=indication.toxic and indication.toxic * timing.allowance,
+            highest_mg=max([daily_mg or 0.0, *(each.daily_mg for each in dosed[max(0, settled - 1) :])]),
+            unsure=timing.unsure and use == Use.USED,
+            use=Use.MISTIMED if timing.unsure and use == Use.USED else use,
             comparator=row.comparator,
             adherence=row.adherence,
-            after_dose_h=after_dose_h,
-            is_trough=is_trough,
-            metabolite=metabolite and metabolite * self.definition.levels.metabolite_factor(row.unit),
+            after_dose_h=timing.after_dose_h,
+            is_trough=timing.is_trough,
+            metabolite=metabolite and metabolite * rules.metabolite_factor(row.unit),
             verified=row.verified,
         )
 
@@ -203,8 +196,15 @@ class Casework:
             # At the course's very start it is the patient's state, and no change.
             turns = [(at, value) for at, value in turns if at >= known_until and at > self.course.at.timestamp()]
             if len(turns) % 2:
-                changes.append(Change(column, self._local(turns[-1][0]), bool(turns[-1][1])))
+                at, present = turns[-1]
+                changes.append(Change(column, self._local(at), bool(present), self._medicine_behind(column, at)))
         return tuple(changes)
+
+    def _medicine_behind(self, column: str, seconds: float) -> str:
+        rows = self.record.current(Comedication)
+        turned = [row for row in rows if seconds in (int(each.timestamp()) for each in (row.at, row.until) if each)]
+        known = [name for row in turned for name in vocabulary().medicines_in(row.name)]
+        return next((name for name in known if name in vocabulary().medicine_columns.get(column, ())), "")
 
     def _well(self, levels: tuple[SeenLevel, ...], current: Step | None) -> bool | None:
         """An answer holds until the next level or dose."""

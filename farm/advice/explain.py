@@ -7,6 +7,7 @@ from statistics import NormalDist
 from farm.advice.answer import Notice
 from farm.advice.case import Case, Change
 from farm.advice.rules import NO_EFFECT, correction_for, creatinine_trend
+from farm.advice.titration import outrun_mg
 from farm.advice.words import SPACE, a_day, day, level_value, percent, sentence, the_level
 from farm.charts.figures import figure
 from farm.drugs.products import listed, milligrams
@@ -15,7 +16,7 @@ from farm.engine.expressions import parse
 from farm.engine.interface import Posterior
 from farm.engine.regimen import Regimen
 from farm.records.covariates import FORMULAS
-from farm.records.usability import WHY_NOT, Use
+from farm.records.usability import Use
 
 LEVELS_ON_A_NOTE = 5
 
@@ -28,41 +29,63 @@ def notices(case: Case, posterior: Posterior | None) -> Iterator[Notice]:
         text = f"{the_level(case, level)} is at or above the alert level."
         yield Notice(tone="danger", text=text, action="Check the patient for toxicity today.", of_alert_level=True)
     elif level and level.use != Use.USED:
-        text = f"{the_level(case, level)} is not used: {WHY_NOT[level.use]}."
+        text = f"{the_level(case, level)} is not used: {case.why_unused(level)}."
         yield Notice(tone="warning" if case.is_high(level) else "info", text=text)
+    if outrun := outrun_notice(case):
+        yield outrun
     if case.gap_h:
-        text = f"No dose was taken for {case.gap_h / 24:.0f} days, so tolerance may be lost."
+        text = f"The gap between doses comes to {case.gap_h / 24:.0f} days, so tolerance may be lost."
         yield Notice(tone="danger", text=text, action="Do not resume the old dose. Titrate again from the start.")
     if trend := creatinine_trend(case):
         way, amount = ("rising", "less") if trend > 0 else ("falling", "more")
-        text = f"The creatinine is {way}, so the kidneys may clear {amount} than it suggests."
-        yield Notice(tone="warning", text=text, action="Check the creatinine and a level daily until it is stable.")
+        text = f"The creatinine is {way}, so the kidneys may clear {amount} than the model expects."
+        yield Notice(tone="warning", text=text, action="Check a level, and follow the creatinine until it is stable.")
     for change in case.changes:
-        yield _of_change(case, change, posterior)
+        yield from _of_change(case, change, posterior)
     for caution in [*case.cautions("no_increase"), *case.cautions("warn")]:
         yield Notice(tone="warning", text=caution.text, action=caution.action)
 
 
-def change_in_words(case: Case, column: str, present: bool) -> str:
+def outrun_notice(case: Case) -> Notice | None:
+    if (allowed := outrun_mg(case)) is None:
+        return None
+    begun = "after a gap" if case.run_start > case.course_start else "afresh"
+    text = (
+        f"{a_day(case.daily_mg)} is far ahead of the titration schedule: the drug began {begun} on "
+        f"{day(case.run_start)}, and by now the schedule allows {a_day(allowed)}."
+    )
+    action = "Speak to the prescriber before the next dose. If the record is wrong, correct it or add the missed doses."
+    return Notice(tone="danger", text=text, action=action)
+
+
+def change_in_words(case: Case, column: str, present: bool, name: str = "") -> str:
     if column == "SMOKER":
         return "Started smoking" if present else "Stopped smoking"
-    label = case.definition.label(column)
+    label = name or case.definition.label(column)
     if column in vocabulary().medicine_columns:
         return f"{'Started' if present else 'Stopped'} {label}"
     return f"{sentence(label)} {'began' if present else 'ended'}"
 
 
-def _of_change(case: Case, change: Change, posterior: Posterior | None) -> Notice:
-    text = f"{change_in_words(case, change.column, change.present)} on {day(change.at)}, with no usable level since."
+def dated_change(case: Case, change: Change) -> str:
+    return f"{change_in_words(case, change.column, change.present, change.name)} on {day(change.at)}"
+
+
+def _of_change(case: Case, change: Change, posterior: Posterior | None) -> Iterator[Notice]:
+    text = f"{dated_change(case, change)}, with no usable level since."
     if posterior is None or change.column not in case.model_columns:
-        return Notice(tone="warning", text=text, action="The level may move, so check one.")
+        # A caution that has begun speaks for itself.
+        if not change.present or change.column in case.model_columns:
+            yield Notice(tone="warning", text=text, action="The level may move, so check one.")
+        return
     factor = correction_for(change, posterior)
     if abs(factor - 1) < NO_EFFECT:
-        return Notice(tone="info", text=text, action="The model expects little effect on the level.")
+        yield Notice(tone="info", text=text, action="The model expects little effect on the level.")
+        return
     action = f"Expect the level to {'rise' if factor < 1 else 'fall'}. The dose correction factor is {factor:.2f}"
-    if case.current and case.current.start <= change.at:
+    if factor < 1 and case.current and case.current.start <= change.at:
         action += f": about {a_day(float(f'{factor * case.daily_mg:.2g}'))} would keep the level as it was"
-    return Notice(tone="warning", text=text, action=action + ".")
+    yield Notice(tone="warning", text=text, action=action + ".")
 
 
 def findings(case: Case, posterior: Posterior, regimen: Regimen | None) -> Iterator[str]:
@@ -160,5 +183,5 @@ def level_rows(case: Case) -> Iterator[tuple[str, ...]]:
     for level in case.levels[-LEVELS_ON_A_NOTE:]:
         dose = f"{milligrams(level.daily_mg)} a day" if level.daily_mg else ""
         timing = "" if level.after_dose_h is None else f"{figure(level.after_dose_h)}{SPACE}h"
-        use = "Used" if level.use == Use.USED else f"Not used: {WHY_NOT[level.use]}"
+        use = "Used" if level.use == Use.USED else f"Not used: {case.why_unused(level)}"
         yield f"{day(level.at)}, {level.at:%H:%M}", level_value(case, level), dose, timing, use

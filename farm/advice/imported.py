@@ -1,9 +1,10 @@
 """The alerts of imported levels. A recent one is treated as if it had been typed in; a history raises nothing."""
 
+import time
 from collections import defaultdict
 from datetime import timedelta
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, Q
 
 from farm.advice.alerts import refresh_alerts
@@ -15,25 +16,40 @@ from farm.records.models import ENTRIES, Import, Level, Patient
 from farm.records.record import Record
 
 RECENT = timedelta(days=14)
+PATIENTS_AT_A_TIME = 40
+# A writer that waits for SQLite's lock tries ten times a second, and would miss any shorter gap.
+SQLITE_RETRIES_WITHIN_S = 0.12
 OF_A_LEVEL = [Alert.Kind.ALERT_LEVEL, Alert.Kind.NEW_LEVEL]
 
 
 def raise_alerts(run: Run) -> None:
-    """A patient at a time, so that no lock is held for long. Doing one twice raises nothing twice."""
+    """A few patients at a time, so that no lock is held for long. Doing one twice raises nothing twice."""
     source = Import.objects.get(pk=run.job.subject)
     recent = _recent_levels(source)
     patients = list(dict.fromkeys([*recent, *_with_open_alerts(source)]))
-    for done, pk in enumerate(patients):
+    for done in range(0, len(patients), PATIENTS_AT_A_TIME):
         run.progress(done / len(patients), "Updating the list of who needs attention")
+        if done and connection.vendor == "sqlite":
+            time.sleep(SQLITE_RETRIES_WITHIN_S)
         with transaction.atomic():
-            locked = Patient.objects.select_for_update(no_key=True, of=["self"]).select_related("site")
-            if patient := locked.filter(pk=pk).first():
-                refresh_alerts(Record.of(patient), recent.get(pk, ()))
+            for record in _locked_records(patients[done : done + PATIENTS_AT_A_TIME]):
+                refresh_alerts(record, recent.get(record.patient.pk, ()))
     with transaction.atomic():
         # It may have been undone while this ran, and then got no job of its own.
         if Import.objects.select_for_update().get(pk=source.pk).state == Import.State.UNDONE:
             _drop_undone(source)
         run.finish(State.DONE, "The list of who needs attention is up to date.")
+
+
+def _locked_records(ids: list[int]) -> list[Record]:
+    """In as many queries as one record takes."""
+    locked = Patient.objects.select_for_update(no_key=True, of=["self"]).select_related("site").order_by("id")
+    drugs = {drug.pk: drug for drug in active_drugs()}
+    records = {each.pk: Record(each, {kind: [] for kind in ENTRIES}, drugs) for each in locked.filter(pk__in=ids)}
+    for kind in ENTRIES:
+        for entry in kind.objects.filter(patient__in=list(records)).order_by("at", "id"):
+            records[entry.patient_id].entries[kind].append(entry)
+    return list(records.values())
 
 
 def _recent_levels(source: Import) -> dict[int, list[int]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from farm.advice.case import Case, Step
+from farm.advice.rules import creatinine_trend, unexplained_high
 from farm.records.usability import STEADY_ENOUGH, Use
 
 A_DAY = timedelta(days=1)
@@ -23,6 +24,8 @@ def level_due(case: Case, steps: Sequence[Step] = ()) -> datetime | None:
     if latest and latest.use == Use.MISSED_DOSES:
         upsets.append(latest.at)
     upset = max(filter(None, upsets))
+    if not steps and (creatinine_trend(case) > 0 or (unexplained_high(case) and not _acted_on(case, steps))):
+        return (latest.at if latest else case.run_start) + A_DAY
     if latest is None or latest.at < upset + STEADY_ENOUGH * settling:
         return upset + settling
     if latest.use != Use.USED:

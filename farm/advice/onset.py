@@ -12,7 +12,8 @@ import numpy as np
 from farm.advice.answer import Choice, Kind, Single
 from farm.advice.case import Case
 from farm.advice.rules import creatinine_trend
-from farm.advice.words import MEASURES, minute, percent
+from farm.advice.words import MEASURES, SPACE, minute, percent
+from farm.charts.figures import figure
 from farm.drugs.products import single_doses
 from farm.engine.interface import PlannedDose, Posterior, TimedPosterior
 from farm.engine.regimen import Regimen
@@ -96,11 +97,20 @@ def first_dose(case: Case, posterior: Posterior, regimen: Regimen) -> tuple[date
     levels = in_time(posterior).curve(on_model_clock(case, posterior, times), []).quantile(0.5)
     trough = float(posterior.forecast([regimen], "trough").quantile(0.5)[0])
     if levels[0] <= max(HOLD_ABOVE * trough, case.level_window[1]):
-        skips = any(each.taken and each.seconds < times[0] - HOUR for each in case.coming)
-        hold = skips and case.latest is not None and case.latest.is_alert
+        long_wait = times[0] - given[-1] > 25 * HOUR or (case.latest is not None and case.latest.is_alert)
+        hold = long_wait and skips_a_dose(case, times[0])
         return case.now if regimen.on_the_clock else moment(case, times[0]), hold
     fallen = levels <= max(HOLD_ABOVE * trough, 0.85 * case.level_window[1])
     return moment(case, times[int(np.argmax(fallen)) if fallen.any() else -1]), True
+
+
+def skips_a_dose(case: Case, start: float) -> bool:
+    return any(each.taken and each.seconds < start - HOUR for each in case.coming)
+
+
+def ordered_load(case: Case) -> Single | None:
+    due = next((each for each in case.coming if each.extra and each.taken), None)
+    return Single(at=moment(case, due.seconds), amount_mg=due.amount_mg, infusion_h=due.infusion_h) if due else None
 
 
 def loading_dose(case: Case, posterior: Posterior, regimen: Regimen, start: datetime) -> tuple[Single | None, str]:
@@ -151,9 +161,14 @@ def next_level(case: Case, choice: Choice, posterior: Posterior, *, repeat: bool
     within_days = 1 if creatinine_trend(case) else min(case.definition.levels.routine_days, 14)
     doses = doses_ahead(case, choice, now + max(24 * within_days, regimen.cycle_h + 1) * HOUR)
     if choice.hold:
-        return f"Draw a level before the dose at {minute(choice.steps[0].start)}, and give it only if that has fallen."
+        start, top = choice.steps[0].start, f"{figure(case.level_window[1])}{SPACE}{case.definition.levels.unit}"
+        daily = " each day, and one" * (start.timestamp() - now > 24 * HOUR)
+        return f"Draw a level{daily} before the dose at {minute(start)}. Give that dose only if it is under {top}."
     moments = {seconds: "just before the dose" for seconds, _, _ in doses}
     moments |= {seconds + (over + 1) * HOUR: "an hour after the infusion ends" for seconds, _, over in doses if over}
+    if creatinine_trend(case):
+        soon = {at: what for at, what in moments.items() if at <= now + 24 * HOUR}
+        moments = soon or {now + 12 * HOUR: "between doses"}
     if not moments:
         return ""
     times, target = sorted(moments)[:MOMENTS_TRIED], in_time(posterior).forecast([regimen], case.measure).values[0]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from farm.advice import explain, onset, rules, steady, timed
 from farm.advice.answer import Advice, Choice, Kind, Notice, Surprise, withheld
 from farm.advice.case import Case
-from farm.advice.gate import missing_columns, reasons_to_withhold
+from farm.advice.gate import beyond_the_model, missing_columns, reasons_to_withhold
 from farm.advice.monitoring import level_due
 from farm.advice.words import MEASURES, a_day, between, day, the_level, unit_of
 from farm.drugs.products import describe, describe_units, listed, milligrams
@@ -34,20 +34,24 @@ def recommend(case: Case, estimate: Estimator | None) -> tuple[Advice, Posterior
     final = choice.final(case)
     # Written out is what to give next. A titration's last dose in that place could be taken for its first.
     first = choice.steps[0].regimen if len(choice.steps) > 1 else final
-    if choice.kind == Kind.CONTINUE and case.current and not case.paused:
-        first = case.current.regimen
+    if choice.kind == Kind.CONTINUE:
+        first = case.current.regimen if case.current and not case.paused else choice.steps[0].regimen
     advised = posterior if final else None
     surprise = (
         _surprise(case, choice, posterior, estimate) if posterior and not any(reasons_to_withhold(case)) else None
     )
     notices = list(explain.notices(case, posterior if posterior and posterior.converged else None))
     if any(reason.tone == "danger" for reason in choice.withheld):
-        notices = [notice for notice in notices if not notice.of_alert_level]
+        notices = [notice for notice in notices if not notice.of_alert_level and notice not in choice.withheld]
     if case.planned and choice.kind != Kind.CONTINUE and not case.ended:
         text = (
             f"More steps are prescribed, the next on {day(case.planned[0].start)}, and this advice does not back them."
         )
-        notices.append(Notice(tone="warning", text=text, action="Review them before they are taken."))
+        notices.append(
+            Notice(
+                tone="warning", text=text, action="Review them before they are taken. Recording a regimen cancels them."
+            )
+        )
     advice = Advice(
         choice=choice,
         headline=headline(case, choice),
@@ -64,7 +68,7 @@ def recommend(case: Case, estimate: Estimator | None) -> tuple[Advice, Posterior
         alert=case.indication.alert,
         notices=tuple(notices),
         surprise=surprise,
-        ask_missed=_low_and_unexplained(case, advised),
+        ask_missed=_low_and_unexplained(case, posterior),
         next_level=_next_level(case, choice, advised, repeat=surprise is not None),
         findings=tuple(explain.findings(case, advised, final)) if advised else (),
         assumptions=tuple(explain.assumptions(case)),
@@ -87,8 +91,17 @@ def _choose(case: Case, posterior: Posterior | None, *, has_model: bool) -> Choi
         return Choice(kind=Kind.WITHHELD, withheld=tuple(reasons))
     if posterior is None or not posterior.converged:
         doubts = onset.in_time(posterior).doubts if posterior and case.any_time else ()
-        return withheld(" ".join(doubts) or NO_ESTIMATE, CHECK)
-    return timed.choose(case, posterior) if case.any_time else steady.choose(case, posterior)
+        hold = "Hold the next dose until you know. " * bool(case.latest and case.latest.is_alert)
+        return withheld(" ".join(doubts) or NO_ESTIMATE, hold + CHECK)
+    choice = timed.choose(case, posterior) if case.any_time else steady.choose(case, posterior)
+    final = choice.final(case)
+    if final is None or not beyond_the_model(case):
+        return choice
+    if final.daily_mg < case.daily_mg:
+        left_out = "This and the chances leave out the warning above, so the dose may need to go lower still."
+        return choice.model_copy(update={"because": (*choice.because, left_out)})
+    text = "The dose may not rise, and the model cannot tell what the warning above does to the level."
+    return withheld(text, "Act on that warning, and check a level.")
 
 
 def headline(case: Case, choice: Choice) -> str:
@@ -96,7 +109,9 @@ def headline(case: Case, choice: Choice) -> str:
         return "No dose advice"
     regimens = [step.regimen for step in choice.steps] or [case.current.regimen if case.current else Regimen((), ())]
     first, last = (describe(each) if case.any_time else _daily(each) for each in (regimens[0], regimens[-1]))
-    if choice.load:
+    if case.any_time and regimens[-1].on_the_clock:
+        first = last = f"{last} each day"
+    if choice.load and choice.kind != Kind.CONTINUE:
         return f"Load with {milligrams(choice.load.amount_mg)}, then give {last}"
     if choice.hold:
         return f"Hold, then give {last}"

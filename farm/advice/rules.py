@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from farm.advice.case import Case, Change, SeenLevel
+from farm.advice.titration import outrun_mg
 from farm.advice.words import the_level
 from farm.engine.interface import Posterior, Reading
 from farm.records.models import Level
@@ -16,6 +17,7 @@ CLEARLY_HIGH = 1.1
 NO_EFFECT = 0.05
 UNSTABLE_UMOL_L = 26.5
 UNSTABLE_RATIO = 1.5
+RISEN_RATIO = 1.3
 
 
 def reading_of(level: SeenLevel | None, posterior: Posterior) -> Reading | None:
@@ -36,6 +38,8 @@ def bars_to_increase(case: Case, posterior: Posterior) -> Iterator[str]:
     """Each reason why the dose may not rise at all."""
     for caution in case.cautions("no_increase"):
         yield f"The dose may not rise. {caution.text}"
+    if outrun_mg(case):
+        yield "The dose may not rise while it is ahead of the drug's titration schedule."
     if creatinine_trend(case) > 0:
         yield "The dose may not rise while the creatinine is rising."
     high = [level for level in (case.latest_used, case.latest) if level and case.is_high(level)]
@@ -53,23 +57,39 @@ def correction_for(change: Change, posterior: Posterior) -> float:
 
 
 def creatinine_trend(case: Case) -> int:
-    """1 if it is rising and -1 if it is falling, by KDIGO's marks of acute kidney injury. Else 0."""
+    """1 if it is rising and -1 if it is falling: by KDIGO's marks of acute kidney injury, or since the last level."""
     *earlier, (at, last) = case.measured.get("SCR") or [(case.now, 0.0)]
-    if case.now - at > timedelta(days=7):
-        return 0
-    for when, value in reversed(earlier):
+    for when, value in reversed(earlier) if case.now - at <= timedelta(days=7) else ():
         quick = at - when <= timedelta(hours=48) and abs(last - value) >= UNSTABLE_UMOL_L
         if quick or (at - when <= timedelta(days=7) and max(last / value, value / last) >= UNSTABLE_RATIO):
             return 1 if last > value else -1
-    return 0
+    level = case.latest_used
+    if level is None or level.at >= at or not earlier:
+        return 0
+    then = next((value for when, value in reversed(earlier) if when <= level.at), earlier[0][1])
+    return int(last >= RISEN_RATIO * then)
+
+
+def unexplained_high(case: Case) -> SeenLevel | None:
+    """The highest level since the last usable one that is clearly too high, and was not merely drawn early."""
+    since = max(case.course_start, case.latest_used.at) if case.latest_used else case.course_start
+    earliest_h = 0 if case.any_time else case.definition.levels.sample_range_h[0]
+    unused = [each for each in case.levels if each.at >= since and each.use not in (Use.USED, Use.SET_ASIDE)]
+    late = [
+        each for each in unused if not each.unsure and (each.after_dose_h is None or each.after_dose_h >= earliest_h)
+    ]
+    high = [each for each in unused if each.is_alert or (each in late and _clearly_high(case, each))]
+    return max(high, key=lambda each: each.value, default=None)
+
+
+def _clearly_high(case: Case, level: SeenLevel) -> bool:
+    return case.is_high(level) and (level.is_alert or level.value > CLEARLY_HIGH * case.level_window[1])
 
 
 def too_much_mg(case: Case) -> float | None:
     """A daily dose that has given a clearly high level. Advice stays under it, until a later level says otherwise."""
     level = case.latest_used
-    if level and case.is_high(level) and (level.is_alert or level.value > CLEARLY_HIGH * case.level_window[1]):
-        return level.daily_mg
-    return None
+    return level.daily_mg if level and _clearly_high(case, level) else None
 
 
 def level_on_this_dose(case: Case) -> SeenLevel | None:

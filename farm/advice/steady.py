@@ -83,6 +83,9 @@ class Search:
         if not case.titrating and case.latest_used is None and case.window and self.present <= case.ceiling_mg:
             text = "The patient arrived on this dose, and there is no usable level yet."
             return withheld(text, "Draw a level. Until then, go by the patient's response and any warning here.")
+        if case.current and case.latest_used is None and self._feared_for_others and not self._raising:
+            text = "There is no usable level, and this dose would be too high for many similar patients."
+            return withheld(text, "Draw a level now. Until then, go by the patient's response and any warning here.")
         if not self.safe:
             text = "Even the smallest dose that can be made risks the alert level, or has given too high a level."
             return withheld(text, "Ask a specialist, and consider another formulation or drug.")
@@ -123,7 +126,15 @@ class Search:
         """Whether this dose, or a higher, has given a level that was not high, and nothing since says otherwise."""
         case, level = self.case, self.case.latest_used
         tolerated = level is not None and (level.daily_mg or 0) >= self.present and not case.is_high(level)
-        return tolerated and not case.is_high(case.latest) and not self._raising
+        return tolerated and not (case.is_high(case.latest) or self._raising or rules.creatinine_trend(case) > 0)
+
+    @property
+    def _feared_for_others(self) -> bool:
+        """On a dose that the patient has been taking for a while, which the population alone must not cut."""
+        case = self.case
+        assert case.current is not None
+        settled = case.now - case.current.start > timedelta(days=case.definition.levels.steady_state_days)
+        return settled and self.risk[self.present] > self.limit and self.present <= case.ceiling_mg
 
     @property
     def _must_fall(self) -> bool:
@@ -185,8 +196,7 @@ class Search:
         if self.proof:
             further = f"The model points to {a_day(self.best)}, which the next level will test."
             return self.present + case.step_mg, f"One step is {milligrams(case.step_mg)} at most. {further}"
-        unmeasured = case.latest_used is None or case.latest_used.at < case.run_start
-        if case.titrating and unmeasured and ladder and self.present < ladder[-1].daily_mg:
+        if case.titrating and case.unmeasured and ladder and self.present < ladder[-1].daily_mg:
             return ladder[-1].daily_mg, f"Going above {a_day(ladder[-1].daily_mg)} takes a level first."
         if case.current is None:
             return inf, ""
@@ -219,6 +229,9 @@ class Search:
         if case.is_high(case.latest) or case.is_high(self.proof):
             needs_level = True
             because = because or ["The last level was above the window, so a new one must confirm this dose."]
+        elif rules.creatinine_trend(case) > 0:
+            needs_level = True
+            because = because or ["The creatinine has risen, so a new level must confirm this dose."]
         elif rules.is_surprisingly_low(self.proof, self.posterior):
             needs_level = True
             because = because or ["One level that is so unlike the rest does not move the dose until it is repeated."]
@@ -228,7 +241,8 @@ class Search:
         elif not because and self.risk[self.present] > self.limit:
             because = ["The last level on this dose was not too high, but there is little room above it."]
         elif not because and case.window:
-            because = self._limits_on_best() or ["No other dose is clearly more likely to reach the window."]
+            limits = self._limits_on_best() if self.best == self.present else []
+            because = limits or ["No other dose is clearly more likely to reach the window."]
         # To stay is to resume after a pause, and to drop any steps that were planned.
         steps = [Step(start=case.now, regimen=case.current.regimen)] if case.paused or case.planned else []
         return self._answer(Kind.WAIT if needs_level else Kind.STAY, steps, because)

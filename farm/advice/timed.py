@@ -10,7 +10,7 @@ import numpy as np
 from farm.advice import rules, steady
 from farm.advice.answer import Chances, Choice, Kind, withheld
 from farm.advice.case import Case, Step
-from farm.advice.onset import first_dose, in_time, infusion_times, loading_dose, moment
+from farm.advice.onset import first_dose, in_time, infusion_times, loading_dose, moment, ordered_load, skips_a_dose
 from farm.advice.words import MEASURES, SPACE, a_day, percent, sentence, unit_of
 from farm.charts.figures import figure
 from farm.drugs.products import single_doses
@@ -176,14 +176,16 @@ class Search:
         load, gain = (None, "") if hold or self.bars else loading_dose(case, self.posterior, regimen, start)
         kind, steps = Kind.START if case.current is None else Kind.ADJUST, [Step(start=start, regimen=regimen)]
         if unchanged and case.planned and (not hold or case.planned[-1].start >= start - timedelta(hours=2)):
-            kind, steps, load, hold = Kind.CONTINUE, list(case.planned), None, False
+            kind, steps, load, hold = Kind.CONTINUE, list(case.planned), ordered_load(case), False
         elif unchanged and not (load or hold or case.paused):
             kind, steps = Kind.WAIT if case.is_high(case.latest) or self.bars else Kind.STAY, []
         elif load:
             steps = [Step(start=moment(case, start.timestamp() + 3600 * regimen.cycle_h), regimen=regimen)]
             because.append(gain)
         elif hold:
-            because.append("The level has to fall first, so the next dose waits.")
+            because.append("The level has to fall first, so give no dose before then.")
+        elif skips_a_dose(case, start.timestamp()) and not regimen.on_the_clock:
+            because.append("Leave out the doses that are due before then.")
         # Once the old regimen has given another dose, the times here are wrong.
         due = [each.seconds for each in case.coming if each.taken and kind != Kind.CONTINUE and steps]
         expires = moment(case, min([(case.now + STANDS_FOR).timestamp(), *(seconds + 1800 for seconds in due[:1])]))

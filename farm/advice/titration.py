@@ -8,6 +8,9 @@ from farm.drugs.definition import Rung, Titration
 from farm.drugs.products import hours_of
 from farm.engine.regimen import Regimen
 
+SLACK_DAYS = 1
+WELL_AHEAD = 1.5
+
 
 def schedule(case: Case) -> Titration | None:
     return next((titration for titration in case.definition.titrations if case.evaluate(titration.when) > 0), None)
@@ -54,6 +57,18 @@ def _stay(case: Case, ladder: Sequence[Rung], dose: float) -> timedelta:
     if not ladder or dose > ladder[-1].daily_mg:
         return timedelta(days=case.definition.dosing.step_days)
     return timedelta(days=next((rung for rung in reversed(ladder) if rung.daily_mg <= dose), ladder[0]).days)
+
+
+def outrun_mg(case: Case) -> float | None:
+    """What a binding schedule allows by now, if the present dose is well ahead of it."""
+    if not (case.strict and case.titrating and case.current):
+        return None
+    days = (case.now - case.run_start) / timedelta(days=1) + SLACK_DAYS
+    for rung in rungs(case):
+        days -= rung.days
+        if days < 0:
+            return rung.daily_mg if case.daily_mg > WELL_AHEAD * rung.daily_mg else None
+    return None
 
 
 def is_no_faster(planned: Sequence[Step], quickest: Sequence[Step], present_mg: float) -> bool:

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 
 from farm.advice import rules, steady, timed, titration
 from farm.advice.answer import Chances
-from farm.advice.case import Case
+from farm.advice.case import Case, Step
 from farm.advice.explain import change_in_words
 from farm.advice.words import a_day, percent
 from farm.drugs.products import listed, milligrams, regimens_like
@@ -77,6 +77,11 @@ def _objections(case: Case, posterior: Posterior, regimen: Regimen, chances: Cha
         yield f"{a_day(dose)} is above the ceiling of {a_day(case.ceiling_mg)}."
     if chances.alert > limit:
         yield f"The chance of the alert level is {percent(chances.alert)}, above the limit of {limit:.0%}."
+    largest = case.definition.dosing.max_dose_mg
+    if largest and max(regimen.amounts_mg) > case.evaluate(largest):
+        yield f"The largest single dose is {milligrams(case.evaluate(largest))}."
+    if dose < min(case.daily_mg / 2, case.daily_mg - case.step_mg) and chances.below > 0.5:
+        yield "This is an abrupt cut, to a level that is likely to be too low."
     if dose <= case.daily_mg:
         return
     if case.current:
@@ -85,6 +90,20 @@ def _objections(case: Case, posterior: Posterior, regimen: Regimen, chances: Cha
         if case.current and dose > case.daily_mg + case.step_mg:
             yield f"One step is {a_day(case.step_mg)} at most."
         return
-    steps = titration.climb(case, steady.options_for(case) | {dose: regimen}, dose)
-    if len(steps) != 1 or steps[0].start > case.now:
+    steps, ladder = steps_to(case, regimen), titration.rungs(case)
+    if len(steps) > 1 and dose > max(ladder[-1].daily_mg, case.daily_mg + case.step_mg):
+        yield f"Going above {a_day(ladder[-1].daily_mg)} takes a level first."
+    elif not titration.is_no_faster(steps, _climb(case, regimen), case.daily_mg):
         yield f"Going straight to {a_day(dose)} is faster than the drug's schedule and largest step allow."
+
+
+def steps_to(case: Case, regimen: Regimen) -> list[Step]:
+    """By the titration schedule while the present dose is on it, and else at once."""
+    ladder = titration.rungs(case)
+    steps = _climb(case, regimen) if ladder and case.daily_mg < ladder[-1].daily_mg else []
+    reached = steps and steps[-1].regimen.daily_mg == regimen.daily_mg
+    return steps if reached else [Step(start=case.now, regimen=regimen)]
+
+
+def _climb(case: Case, regimen: Regimen) -> list[Step]:
+    return titration.climb(case, steady.options_for(case) | {regimen.daily_mg: regimen}, regimen.daily_mg)

@@ -143,6 +143,8 @@ class Caution(Value):
     action: Text
     # A level drawn meanwhile is not pooled, and is not used for the patient once the caution has passed.
     lowers_levels: bool = False
+    # Once it has held, no start or restart is advised.
+    bars_restart: bool = False
 
 
 class Scale(Value):

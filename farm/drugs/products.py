@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import time
 from functools import lru_cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 from farm.drugs.definition import Formulation
 from farm.engine.regimen import Regimen
@@ -55,6 +55,7 @@ def regimens_like(pattern: Regimen, formulation: Formulation, up_to_daily_mg: fl
         if not 0 < total <= per_cycle + 1e-6:
             continue
         unevenness = sum(abs(amount / total - share) for amount, share in zip(split, shares, strict=True))
+        unevenness += _longest_wait_h(split, pattern) / 2400
         cost = round(unevenness + 0.06 * sum(len(tablets_for(formulation, amount)) for amount in split), 6)
         splits[total] = min(splits.get(total, (cost, split)), (cost, split))
     made = (_without_empty_doses(split, pattern) for _, (_, split) in sorted(splits.items()))
@@ -73,6 +74,11 @@ def _near_splits(amounts: list[float], shares: list[float]) -> set[tuple[float, 
             for other in range(max(0, place - 2), min(len(amounts), place + 3)):
                 found.add(tuple(amounts[other if each == index else at] for each, at in enumerate(places)))
     return found
+
+
+def _longest_wait_h(split: tuple[float, ...], pattern: Regimen) -> float:
+    hours = [offset for amount, offset in zip(split, pattern.offsets_h, strict=True) if amount]
+    return max(later - earlier for earlier, later in pairwise([*hours, hours[0] + pattern.cycle_h]))
 
 
 def _without_empty_doses(split: tuple[float, ...], pattern: Regimen) -> Regimen:

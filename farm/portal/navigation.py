@@ -15,8 +15,19 @@ def address(name: str, patient: Patient, *more: object) -> str:
 
 
 SITE_LINKS = {
-    Role.CLINICIAN: {"Attention": "worklist", "Patients": "patients", "Hand-overs": "handovers", "Pool": "clinician_pool"},
-    Role.MANAGER: {"Site": "manage", "Data": "imports", "API": "tokens", "Pool": "manager_pool", "Audit log": "site_audit"},
+    Role.CLINICIAN: {
+        "Attention": "worklist",
+        "Patients": "patients",
+        "Hand-overs": "handovers",
+        "Pool": "clinician_pool",
+    },
+    Role.MANAGER: {
+        "Site": "manage",
+        "Data": "imports",
+        "API": "tokens",
+        "Pool": "manager_pool",
+        "Audit log": "site_audit",
+    },
 }
 OTHER_LINKS = {
     Role.OPERATOR: {"Installation": "operate", "Jobs": "operator_jobs"},

@@ -64,6 +64,8 @@ class Writing:
         entry.at = entry.at.replace(microsecond=0)
         self._check(entry)
         self.doubts += [(entry, field, text) for field, text in doubtful(entry, self.record)]
+        if isinstance(entry, Regimen) and entry.replaces is None:
+            self._end_plan_before(entry)
         entry.save(force_insert=True)
         rows = self.record.entries[type(entry)]
         rows[:] = sorted([*rows, entry], key=lambda row: (row.at, row.pk))
@@ -86,9 +88,15 @@ class Writing:
         self.retired.append(row)
         self._audit(f"{how} {row.kind}", row)
 
+    def _end_plan_before(self, regimen: Regimen) -> None:
+        """Steps that were planned earlier would undo a pause or a new dose. History that is filled in leaves them."""
+        rows = self.record.current(Regimen, regimen.drug)
+        if not any(regimen.at < row.at <= self.now for row in rows):
+            self.drop_planned(regimen.drug, max(self.now, regimen.at))
+
     def drop_planned(self, drug: Drug, after: datetime) -> None:
         for row in [*self.record.current(Regimen, drug), *self.record.current(Dose, drug)]:
-            if row.at > after:
+            if row.at > after and row not in self.added:
                 self.retire(row, Retired.UPDATED, "Planned, and then dropped")
 
     def confirm_dose(self, level: Level, since: datetime | None) -> None:

@@ -105,9 +105,9 @@ def test_a_prescribed_titration_goes_on_until_something_stops_it(cast):
     with time_machine.travel(timezone.now() + timedelta(days=5)):
         assert (chart.advice().kind, chart.consult().case.daily_mg) == (Kind.CONTINUE, 75)
         advice = chart.facts(INFECTION=1).advice()
-        assert advice.kind == Kind.WAIT
+        assert advice.kind == Kind.WITHHELD
         assert "does not back them" in advice.notices[-1].text
-        prescribe(chart)
+        chart.regimen(25, 50)
         assert (chart.consult().case.planned, chart.consult().case.daily_mg) == ((), 75)
 
 

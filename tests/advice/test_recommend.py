@@ -183,7 +183,10 @@ def test_a_caution_blocks_an_increase(cast, drug, doses, level, other):
     chart.level(level, 20, adherence="confirmed").level(level, 5, adherence="confirmed")
     assert chart.advice().kind == Kind.ASK
     advice = chart.takes(other, days=1).advice()
-    assert (advice.kind, advice.choice.steps) == (Kind.WAIT, ())
+    assert (advice.kind, advice.choice.steps) == (Kind.WITHHELD, ())
+    assert "may not rise" in said(advice)
+    advice = chart.level(level, adherence="confirmed").advice()
+    assert (advice.kind, advice.choice.steps) == (Kind.WITHHELD if other == "meropenem" else Kind.WAIT, ())
     assert "may not rise" in said(advice)
 
 

@@ -44,7 +44,7 @@ def test_vancomycin_starts_with_a_load_that_is_infused_slowly(adult):
 
 def test_a_prescribed_load_is_not_advised_twice_or_counted_twice(adult):
     prescribe(adult.course("vancomycin"))
-    assert (adult.advice().kind, adult.advice().choice.load) == (Kind.CONTINUE, None)
+    assert adult.advice().kind == Kind.CONTINUE
     (ordered,) = adult.record.current(Dose)
     with time_machine.travel(ordered.at + timedelta(hours=5)):
         assert [each.status for each in adult.consult().case.intakes] == ["assumed"]
@@ -128,7 +128,7 @@ def test_tacrolimus_keeps_to_its_capsules_and_an_azole_bars_an_increase(cast):
     )
     assert advice.choice.steps[0].regimen.amounts_mg == (1.5, 1.5)
     assert chart.consult().case.values["TRANSPLANT_DAYS"] == pytest.approx(20, abs=0.01)
-    assert chart.takes("voriconazole").consult().regimen.daily_mg == 2
+    assert chart.takes("voriconazole").advice().kind == Kind.WITHHELD
 
 
 def test_a_newborn_is_loaded_once(cast):

@@ -83,7 +83,9 @@ class Drill:
             return self.sql(f"SELECT count(*) FROM {joined} WHERE code LIKE 'K%'")[0][0]
 
         source = begin_import(self.cast, IMPORT, "K")
-        copying = "SELECT 1 FROM pg_stat_progress_copy WHERE command = 'COPY FROM' AND relid = 'records_level'::regclass"
+        copying = (
+            "SELECT 1 FROM pg_stat_progress_copy WHERE command = 'COPY FROM' AND relid = 'records_level'::regclass"
+        )
         wait_for(lambda: self.sql(copying), pause=0.01)
         self.installation.kill("imports")
         assert imported() == 0
@@ -145,7 +147,9 @@ class Drill:
         form = level_form(chart.last_level.at, 0) | {"taken_since": "", "why": "Misread"}
         url = chart.url("correct", "level", chart.last_level.pk)
         answers = self.at_once(self.cast.clinician, url, [form | {"result": 410}, form | {"result": 420}])
-        current = self.sql("SELECT value FROM records_level WHERE patient_id = %s AND retired_at IS NULL", chart.patient.pk)
+        current = self.sql(
+            "SELECT value FROM records_level WHERE patient_id = %s AND retired_at IS NULL", chart.patient.pk
+        )
         assert (answers.count(302), current) == (1, [([410, 420][answers.index(302)],)])
 
     def two_curators_publish_at_once(self):
@@ -177,7 +181,9 @@ class Drill:
         assert all(stored[value] == 1 for value in self.clinician.acknowledged[1:])
         assert not self.sql("SELECT 1 FROM jobs_job WHERE state = 'failed'")
         assert "WATCHED" not in self.installation.logs()
-        print(f"\nEach of the {len(self.clinician.acknowledged)} acknowledged levels is stored once, and no job failed.")
+        print(
+            f"\nEach of the {len(self.clinician.acknowledged)} acknowledged levels is stored once, and no job failed."
+        )
 
 
 FAULTS = [

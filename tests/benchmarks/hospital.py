@@ -35,7 +35,14 @@ def staffed(sites):
     places = [pooled_site(f"Site {number + 1}") for number in range(sites)]
     clinicians = [person(f"clinician-{site.pk}", (Role.CLINICIAN, site)) for site in places]
     manager, curator = person("manager", (Role.MANAGER, places[0])), person("curator", (Role.CURATOR, None))
-    return Cast(site=places[0], other_site=places[1], clinician=clinicians[0], clinicians=clinicians, manager=manager, curator=curator)
+    return Cast(
+        site=places[0],
+        other_site=places[1],
+        clinician=clinicians[0],
+        clinicians=clinicians,
+        manager=manager,
+        curator=curator,
+    )
 
 
 def fill(cast, levels):

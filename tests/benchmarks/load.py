@@ -10,7 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from tests.benchmarks.hospital import Browser, begin_import, fill, hospital, level_form, percentiles, row, staffed, table
+from tests.benchmarks.hospital import (
+    Browser,
+    begin_import,
+    fill,
+    hospital,
+    level_form,
+    percentiles,
+    row,
+    staffed,
+    table,
+)
 from tests.services.production import EVERY
 from tests.services.stack import wait_for
 
@@ -31,7 +41,13 @@ class Clinician:
         for number in count():
             code, uuid = self.patients[number % len(self.patients)]
             page = f"{self.home}patients/{uuid}/drugs/clozapine/"
-            for url in (self.home, f"{self.home}patients/?q={code}", page, f"{page}what-if/?dose=300", f"{page}add/level/"):
+            for url in (
+                self.home,
+                f"{self.home}patients/?q={code}",
+                page,
+                f"{page}what-if/?dose=300",
+                f"{page}add/level/",
+            ):
                 yield lambda url=url: self.browser.get(url).status_code == 200
             form = level_form(datetime.now(UTC) - timedelta(minutes=1), self.rng.randrange(300, 700))
             yield lambda page=page, form=form: self.browser.submit(f"{page}add/level/", form).status_code == 302

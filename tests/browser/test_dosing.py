@@ -71,7 +71,7 @@ def test_a_clozapine_smoker_from_first_dose_to_printed_note(live_server, wait, c
     says(page, "Go on as prescribed")
 
     wait(page, days=19)
-    level(page, 70)
+    level(page, 120)
     says(page, "Were doses missed", ".answer")
     click(page, "Some were missed")
     says(page, "Stay on 300 mg a day until the next level")

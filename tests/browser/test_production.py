@@ -40,7 +40,10 @@ def mail():
 
 class Person:
     def __init__(self, browser, url, link, role):
-        self.page, self.email = browser.new_context(base_url=url, ignore_https_errors=True).new_page(), f"{role}@example.org"
+        self.page, self.email = (
+            browser.new_context(base_url=url, ignore_https_errors=True).new_page(),
+            f"{role}@example.org",
+        )
         self.page.goto(re.search(r"/join/[\w-]+/", link)[0])
         if role == "operator":
             fill(self.page, {"Email": self.email})
@@ -91,7 +94,9 @@ def test_an_installation_from_nothing_to_restored(browser, mail):
         manager.invite("clinician", "Clinician")
         clinician = joined("clinician")
         click(manager.page, "Data")
-        manager.page.locator("[type=file]").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": LEVELS.encode()})
+        manager.page.locator("[type=file]").set_input_files(
+            {"name": "a.csv", "mimeType": "text/csv", "buffer": LEVELS.encode()}
+        )
         click(manager.page, "Upload")
         click(manager.page, "Import")
         expect(manager.page.get_by_role("link", name="Undo this import")).to_be_visible()

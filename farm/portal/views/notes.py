@@ -1,5 +1,7 @@
 """Deciding on advice, and the consult note."""
 
+from datetime import timedelta
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -15,6 +17,8 @@ from farm.portal.forms.base import ReasonForm, form_page
 from farm.portal.navigation import address
 from farm.portal.views.dosing import consultation_of
 from farm.records.record import Record
+
+LATE = timedelta(minutes=20)
 
 
 def _recommendation(record: Record, pk: int) -> tuple[Recommendation, str]:
@@ -56,7 +60,7 @@ def change(request: Request, record: Record, recommendation: int) -> HttpRespons
 
     page = {
         "title": "Choose another dose",
-        "lead": f"The advice is: {found.advice.headline}.",
+        "lead": f"The advice is: {found.advice.headline}. A titration keeps its steps, up to your dose.",
         "submit": "Write the note",
     }
     return form_page(request, form, save, back=back, record=record, **page)
@@ -96,6 +100,7 @@ def note_page(request: Request, record: Record, note: int) -> HttpResponse:
         choice = actions.as_prescribed(choice, timezone.localtime(prescription.starts_at))
     context = {
         "choice": choice,
+        "moved": prescription and found.choice and prescription.starts_at - found.choice.begins > LATE,
         "record": record,
         "note": found,
         "advice": recommendation.advice,
