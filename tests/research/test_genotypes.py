@@ -50,7 +50,8 @@ def stored(people):
 
 def test_calls_are_stored_and_what_is_not_is_named_by_its_place(cast, people):
     Patient.objects.create(site=cast.other_site, code="ELSEWHERE", label="")
-    table = "code,rs1,rs2,name,rs3,rs1\n007,0,A/G,Ann,,1\n7,1,G/G,Bo,,1\nP2,,A/A,Cy,,1\n\nELSEWHERE,1,A/A,Di,,1\nP3,1.37,AA,Ed,,1\n"
+    table = "code,rs1,rs2,name,rs3,rs1\n007,0,A/G,Ann,,1\n7,1,G/G,Bo,,1\nP2,,A/A,Cy,,1\n"
+    table += "\nELSEWHERE,1,A/A,Di,,1\nP3,1.37,AA,Ed,,1\n"
     assert uploaded(cast, table) == {
         ("Row", uploads.UNKNOWN): ["3", "6"],
         ("Variant", uploads.UNREADABLE): ["name"],
@@ -83,7 +84,7 @@ def test_uploads_count_the_same_allele_whichever_is_commonest_in_each(cast, peop
 def test_only_those_who_consent_are_stored_and_a_refusal_outlasts_an_attestation(cast, people):
     table = "code,rs1\n007,0\nP2,1\nP3,2\n"
     assert uploaded(cast, table, attested=False) == {("Row", uploads.NO_CONSENT): ["2", "3", "4"]}
-    assert not (Calls.objects.exists() or Variant.objects.exists())
+    assert Calls.objects.count() == Variant.objects.count() == 0
     genotypes.set_consent(actor=cast.clinician, patient=people[0], given=True)
     uploaded(cast, table, attested=False)
     assert stored(people) == {"rs1": [0, NO, NO]}
@@ -134,7 +135,7 @@ def test_a_bad_file_stores_nothing_says_why_and_is_not_kept(cast, people, monkey
     assert job.state == State.FAILED
     assert words in job.message
     assert "SECRET" not in job.message
-    assert not (Calls.objects.exists() or Consent.objects.exists() or Variant.objects.exists())
+    assert Calls.objects.count() == Consent.objects.count() == Variant.objects.count() == 0
 
 
 def test_who_may_upload_and_how_much(cast, people, monkeypatch):

@@ -9,10 +9,13 @@ from django.utils import timezone
 
 from farm.curation import actions as curation
 from farm.curation.cleaning import set_rules
-from farm.demo import planted
+from farm.demo import planted, published
+from farm.demo.loading import load
+from farm.demo.seed import use_reference_model
 from farm.drugs.actions import save_drug
 from farm.drugs.models import all_drugs
 from farm.engine.errors import DataError, Refusal
+from farm.engine.model_file import parse_model
 from farm.jobs import running
 from farm.jobs.models import Job, State
 from farm.pool.models import live_version
@@ -20,7 +23,7 @@ from farm.pool.rules import Rule
 from farm.records.models import Comedication, Level, Outcome, Patient
 from farm.research import genotypes, questions, scales, studies, work
 from farm.research.material import CHANGED, Material
-from farm.research.models import Consent, Finding
+from farm.research.models import Consent, Finding, Study
 from farm.sites.models import Role
 from farm.studies.bootstrap import bootstrap
 from tests.cast import signed_in
@@ -207,6 +210,30 @@ def test_an_outcome_is_studied_and_its_proposal_becomes_the_scale_s_model(cast):
     drain()
     assert "METFORMIN" in scales.last_fits(drug, "sedation")[1].model_toml
     assert all_drugs().get(pk=drug.pk).revision_id == drug.revision_id
+
+
+def test_the_published_infants_need_their_weight_in_a_compartmental_model(cast):
+    drug = use_reference_model(cast.curator, cast.drug("phenobarbital"))
+    load(list(published.phenobarbital(drug, [cast.site], timezone.now())))
+    without = drug.revision.model_toml.replace(" * WT", "")
+    assert "WT" not in parse_model(without).columns
+    study = studied(cast, drug, "covariates", first=without, candidates=["V:WT"])
+    assert study.finding.summary.startswith("The search adds log(WT")
+    assert patients_in(study) == "about 60"
+
+
+def test_the_covariate_form_starts_a_search_or_says_what_is_wrong(cast):
+    cast.drug("olanzapine")
+    client, page = signed_in(cast.curator), "/curate/drugs/olanzapine/studies/new/covariates/"
+    given = {"covariates": ["AGE"], "candidates": " OMEPRAZOLE * SMOKER \r\n\r\n", "forward": 0.05, "backward": 0.01}
+    for field, wrong in [("backward", 0.2), ("forward", "nan"), ("candidates", "WT +"), ("candidates", "(" * 900)]:
+        assert list(client.post(page, given | {field: wrong}).context["form"].errors) == [field]
+    assert client.post(f"{page}?scale=sedation", given).status_code == 302
+    assert (Study.objects.get().scale, Study.objects.get().options["candidates"]) == (
+        "sedation",
+        ["AGE", "OMEPRAZOLE * SMOKER"],
+    )
+    assert client.get(f"{page}?scale=none").status_code == 404
 
 
 def test_what_cannot_be_studied_is_refused_at_once(cast):

@@ -26,7 +26,7 @@ class Lines(forms.CharField):
 
 
 def model_field(label: str, **options: Any) -> forms.CharField:
-    widget = forms.Textarea({"rows": 16, "class": "code"})
+    widget = forms.Textarea({"rows": 20, "class": "code"})
     return forms.CharField(label=label, max_length=MAX_CHARACTERS, widget=widget, **options)
 
 
