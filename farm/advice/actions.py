@@ -157,7 +157,7 @@ def decide(
 def _changed(now: Consultation, regimen: Pattern | None, confirmed: str) -> Choice:
     if regimen is None or now.posterior is None:
         raise ValidationError({"dose": "Give the dose that you chose instead."})
-    trial = try_out(now.case, now.posterior, regimen, {})
+    trial = try_out(now.case, now.posterior, regimen, {}, titrated=True)
     chances, against = trial.chances, trial.objections
     question = NeedsConfirmation([(None, "dose", text) for text in against])
     if against and confirmed != question.token:

@@ -93,6 +93,7 @@ class Case:
     measured: Mapping[str, tuple[tuple[datetime, float], ...]] = field(default_factory=dict)
     unaccounted: tuple[str, ...] = ()
     site_doubt: str = ""
+    has_unstored_alert: bool = False
     # Only for a drug that is dosed from levels at any time: the doses so far, and those that are prescribed.
     intakes: tuple[Intake, ...] = ()
     coming: tuple[Intake, ...] = ()

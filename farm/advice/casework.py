@@ -9,6 +9,7 @@ import numpy as np
 
 from farm.advice.case import Case, Change, SeenLevel, Step
 from farm.advice.continuity import Continuity, continuity
+from farm.advice.models import Alert
 from farm.advice.timing import Timing, timing_of
 from farm.drugs.definition import Indication
 from farm.drugs.models import Drug, SiteWindow
@@ -60,6 +61,7 @@ class Casework:
         (targets, source), any_time = self._targets(), bool(self.definition.dosing.intervals_h)
         upsets = [row.until or row.at for row in self._doses if row.status not in Dose.TAKEN or row.extra]
         holds = [row.until for row in self._doses if row.until and row.at <= self.now < row.until - A_WHILE]
+        unstored = self.record.patient.alerts.filter(drug=self.drug, closed_at=None, cause__startswith=Alert.UNSTORED)
         return Case(
             now=self.now,
             definition=self.definition,
@@ -85,6 +87,7 @@ class Casework:
             measured=self._measured(),
             unaccounted=self._unaccounted(),
             site_doubt=doubt_about(self.record.patient.site_id, self.drug) if levels else "",
+            has_unstored_alert=unstored.exists(),
             intakes=tuple(self._intakes) if any_time else (),
             coming=tuple(each for each in self._all_intakes if each.seconds >= self.seconds) if any_time else (),
         )

@@ -27,6 +27,9 @@ def reasons_to_withhold(case: Case) -> Iterator[Notice]:
         yield Notice(tone="info", text="This course has ended.", action="Start a new course to get advice again.")
         return
     yield from _dangerous_level(case)
+    if case.has_unstored_alert:
+        text = "Another system sent an alert level for this patient that is not in the record."
+        yield Notice(tone="danger", text=text, action="Check it, record it, and acknowledge the alert.")
     yield from _broken_treatment(case)
     yield from _rechallenge(case)
     if case.site_doubt:

@@ -86,6 +86,9 @@ class Alert(models.Model):
         NEW_LEVEL = 3, "New level"
         OVERDUE = 4, "Level overdue"
 
+    # How the cause begins of an alert level that another system sent, and that could not be stored.
+    UNSTORED = "refused "
+
     site = models.ForeignKey(Site, models.PROTECT, related_name="+", db_index=False)
     patient = models.ForeignKey(Patient, models.CASCADE, related_name="alerts", db_index=False)
     drug = models.ForeignKey(Drug, models.PROTECT, related_name="+")

@@ -49,13 +49,16 @@ class Trial:
         return float(f"{self.factor * self.regimen.daily_mg:.2g}")
 
 
-def try_out(case: Case, posterior: Posterior, regimen: Regimen, changes: Mapping[str, float]) -> Trial:
+def try_out(
+    case: Case, posterior: Posterior, regimen: Regimen, changes: Mapping[str, float], *, titrated: bool = False
+) -> Trial:
+    """Of the regimen from now on or, if `titrated`, as `steps_to` reaches it."""
     (chances,) = (timed if case.any_time else steady).chances_of(case, posterior, [regimen], changes)
     factors = [
         (change_in_words(case, name, bool(on)), posterior.dose_factor({name: on})) for name, on in changes.items()
     ]
     changed = replace(case, values={**case.values, **changes})
-    against = list(_objections(changed, posterior, regimen, chances))
+    against = list(_objections(changed, posterior, regimen, chances, titrated))
     return Trial(regimen, chances, against, factors, posterior.dose_factor(changes) if changes else 1.0)
 
 
@@ -70,16 +73,18 @@ def switches(case: Case) -> list[str]:
     return sorted(flags, key=lambda name: name not in kinds)
 
 
-def _objections(case: Case, posterior: Posterior, regimen: Regimen, chances: Chances) -> Iterator[str]:
-    """Each plain rule that going straight to this regimen would break."""
+def _objections(case: Case, posterior: Posterior, regimen: Regimen, chances: Chances, titrated: bool) -> Iterator[str]:
+    """Each plain rule that this regimen would break."""
     dose, limit = regimen.daily_mg, case.definition.dosing.alert_risk
     if dose > case.ceiling_mg:
         yield f"{a_day(dose)} is above the ceiling of {a_day(case.ceiling_mg)}."
     if chances.alert > limit:
         yield f"The chance of the alert level is {percent(chances.alert)}, above the limit of {limit:.0%}."
-    largest = case.definition.dosing.max_dose_mg
-    if largest and max(regimen.amounts_mg) > case.evaluate(largest):
-        yield f"The largest single dose is {milligrams(case.evaluate(largest))}."
+    dosing, largest = case.definition.dosing, max(regimen.amounts_mg)
+    if dosing.max_dose_mg and largest > (most := case.evaluate(dosing.max_dose_mg)):
+        yield f"One dose is {milligrams(most)} at most."
+    if dosing.max_rate_mg_per_h and largest > regimen.infusion_h * (rate := case.evaluate(dosing.max_rate_mg_per_h)):
+        yield f"It must be infused at {milligrams(rate)} an hour at most."
     if dose < min(case.daily_mg / 2, case.daily_mg - case.step_mg) and chances.below > 0.5:
         yield "This is an abrupt cut, to a level that is likely to be too low."
     if dose <= case.daily_mg:
@@ -90,7 +95,8 @@ def _objections(case: Case, posterior: Posterior, regimen: Regimen, chances: Cha
         if case.current and dose > case.daily_mg + case.step_mg:
             yield f"One step is {a_day(case.step_mg)} at most."
         return
-    steps, ladder = steps_to(case, regimen), titration.rungs(case)
+    steps = steps_to(case, regimen) if titrated else [Step(start=case.now, regimen=regimen)]
+    ladder = titration.rungs(case)
     if len(steps) > 1 and dose > max(ladder[-1].daily_mg, case.daily_mg + case.step_mg):
         yield f"Going above {a_day(ladder[-1].daily_mg)} takes a level first."
     elif not titration.is_no_faster(steps, _climb(case, regimen), case.daily_mg):

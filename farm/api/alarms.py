@@ -79,7 +79,7 @@ def _alert(token: Token, patient: Patient, reading: Reading) -> None:
         patient=patient,
         drug=reading.drug,
         kind=Alert.Kind.ALERT_LEVEL,
-        cause=f"refused {at.timestamp() if at else 0:.0f} {reading.value:g}",
+        cause=f"{Alert.UNSTORED}{at.timestamp() if at else 0:.0f} {reading.value:g}",
         defaults={
             "site": site,
             "text": f"{level}, which {token.name} sent and which could not be stored. Check it, and record it",

@@ -17,6 +17,7 @@ def fit_as_json(fit: Fit) -> dict[str, Any]:
         **_estimates(fit),
         "sites": {site: {name: _whole(one) for name, one in own.items()} for site, own in fit.sites.items()},
         "suspect_sites": list(fit.suspect_sites),
+        "suspects": {each.site: {"factor": each.factor, "reason": each.reason} for each in fit.suspects},
         "on_boundary": list(fit.on_boundary),
         "notes": list(fit.notes),
         "fit_seconds": fit.fit_seconds,

@@ -89,7 +89,8 @@ def _sites(fit: Fit) -> list[Row]:
 def _notes(fit: Fit) -> str:
     notes = list(fit.notes)
     if fit.suspect_sites:
-        notes.insert(0, f"Sites left out as suspect: {', '.join(fit.suspect_sites)}.")
+        reasons = [f"Site {each.site}: {each.reason}" for each in fit.suspects]
+        notes[:0] = [f"Sites left out as suspect: {', '.join(fit.suspect_sites)}.", *reasons]
     wrapped = [textwrap.fill(printable(note), 100, initial_indent="  - ", subsequent_indent="    ") for note in notes]
     return "\n".join(["Notes", *wrapped]) if notes else ""
 

@@ -12,6 +12,8 @@ from farm.engine.values import Flags, Floats, Integers
 if TYPE_CHECKING:
     import pandas as pd
 
+LARGEST = 1e100
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -57,6 +59,22 @@ class Dataset:
         numbers = frame.drop(columns=["ID", "SITE"], errors="ignore").select_dtypes(["number", "bool"])
         columns = {name: numbers[name].to_numpy(dtype=np.float64, na_value=np.nan) for name in numbers.columns}
         return cls(ids, patient, columns, np.arange(1, len(frame) + 1), sites, site)
+
+
+def refuse(data: Dataset, wrong: Flags, column: str | None, cause: str, rows: Integers | None = None) -> None:
+    """Name the first wrong row. `rows` says which row of the data each flag stands for."""
+    if wrong.any():
+        raise DataError(cause, row=int(data.lines[wrong if rows is None else rows[wrong]].min()), column=column)
+
+
+def flag(data: Dataset, name: str) -> Flags:
+    """An absent column, or an empty cell, is 0."""
+    if name not in data.columns:
+        return np.zeros(len(data), dtype=np.bool_)
+    values = data.columns[name]
+    raised: Flags = values == 1
+    refuse(data, ~(raised | (values == 0) | np.isnan(values)), name, "must be 0 or 1")
+    return raised
 
 
 def _coded(frame: "pd.DataFrame", name: str) -> tuple[Integers, list[str]]:

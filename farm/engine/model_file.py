@@ -24,6 +24,7 @@ def parse_model(text: str) -> Model:
         raise ModelError(f"not valid TOML: {error}") from None
     except RecursionError:
         raise ModelError("not valid TOML: it is nested too deeply") from None
+    keys |= {name: keys[name].strip().lower() for name in ("family", "method") if isinstance(keys.get(name), str)}
     try:
         return model_type(keys.get("family")).model_validate(keys)
     except ValidationError as error:

@@ -158,7 +158,7 @@ def test_a_dose_of_ones_own_meets_every_limit(adult, clozapine):
         return plain(" ".join(try_out(now.case, now.posterior, regimen_of(now.case, *regimen), {}).objections))
 
     assert "abrupt cut" in objections(clozapine, 25)
-    assert "largest single dose is 560 mg" in objections(adult.course("gentamicin"), 1100, 48)
+    assert "One dose is 560 mg at most" in objections(adult.course("gentamicin"), 1100, 48)
 
 
 @pytest.mark.parametrize(
@@ -186,6 +186,14 @@ def test_a_prescribed_load_stays_in_sight(adult):
     advice = adult.advice()
     assert advice.headline.startswith("Go on as prescribed")
     assert advice.choice.load.amount_mg > advice.choice.steps[0].regimen.amounts_mg[0]
+
+
+def test_an_alert_level_that_could_not_be_stored_withholds_advice(cast, clozapine):
+    told = {"kind": Alert.Kind.ALERT_LEVEL, "cause": Alert.UNSTORED + "1", "text": "1,900 ng/mL", "due_at": ago()}
+    alert = clozapine.patient.alerts.create(site=cast.site, drug=clozapine.drug, **told)
+    assert_withheld(clozapine, "not in the record")
+    actions.acknowledge(actor=cast.clinician, alert=alert, response="Another patient's")
+    assert clozapine.advice().kind == Kind.STAY
 
 
 def test_an_alert_says_when_its_level_was_taken_back(cast, clozapine):

@@ -1,18 +1,17 @@
 """Puts draft orders to the model and its rules. A draft is never stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.advice import what_if
 from farm.advice.actions import Consultation
-from farm.advice.case import Case
 from farm.advice.words import a_day, percent
 from farm.api.cds.cards import Card, Indicator, card, chances_in_words
 from farm.api.fhir.dosages import spans_of
 from farm.api.fhir.items import Issue, Item, unusable
 from farm.api.fhir.resources import MedicationRequest
 from farm.api.fhir.spans import timeline
-from farm.drugs.products import describe, milligrams
+from farm.drugs.products import describe
 from farm.engine.errors import Refusal
 from farm.engine.regimen import Regimen
 
@@ -33,7 +32,7 @@ def of_dose(consultation: Consultation, drafts: Sequence[Item], url: str, *, has
         trial = what_if.try_out(case, posterior, regimen, {})
     except Refusal as refusal:
         return card(f"{draft} was not checked", "warning", [str(refusal)], url)
-    against = [*trial.objections, *_each_dose_objections(case, regimen)]
+    against = trial.objections
     lines = [*against, chances_in_words(trial.chances, consultation.advice), *lines]
     lines.append("It was taken as the whole regimen, in the place of the present one.")
     if not against:
@@ -41,15 +40,6 @@ def of_dose(consultation: Consultation, drafts: Sequence[Item], url: str, *, has
         return card(f"{draft} is within the limits{reach}", "info", lines, url)
     is_dangerous = trial.chances.alert > case.definition.dosing.alert_risk or regimen.daily_mg > case.ceiling_mg
     return card(f"{draft} goes against the dosing rules", "critical" if is_dangerous else "warning", lines, url)
-
-
-def _each_dose_objections(case: Case, regimen: Regimen) -> Iterator[str]:
-    """Advice never breaks these two limits, but a draft can."""
-    dosing, largest = case.definition.dosing, max(regimen.amounts_mg)
-    if dosing.max_dose_mg and largest > (most := case.evaluate(dosing.max_dose_mg)):
-        yield f"One dose is {milligrams(most)} at most."
-    if dosing.max_rate_mg_per_h and largest > regimen.infusion_h * (rate := case.evaluate(dosing.max_rate_mg_per_h)):
-        yield f"It must be infused at {milligrams(rate)} an hour at most. The draft is faster, or does not say."
 
 
 def _first_regimen(consultation: Consultation, drafts: Sequence[Item]) -> tuple[Regimen, bool]:

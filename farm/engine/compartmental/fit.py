@@ -19,8 +19,7 @@ from farm.engine.compartmental.priors import published
 from farm.engine.compartmental.search import descend
 from farm.engine.compartmental.space import Space
 from farm.engine.compartmental.starts import explore
-from farm.engine.compartmental.table import refuse
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, refuse
 from farm.engine.errors import DataError, NotIdentifiable
 from farm.engine.interface import Progress, silent
 from farm.engine.results import Fit, Individuals

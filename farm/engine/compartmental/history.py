@@ -16,8 +16,7 @@ from farm.engine.compartmental.events import read_events, shape_of, typical_valu
 from farm.engine.compartmental.kinetics import PARAMETERS
 from farm.engine.compartmental.model import PLACES, Compartmental
 from farm.engine.compartmental.population import Population, populations, root_of
-from farm.engine.compartmental.table import refuse
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, refuse
 from farm.engine.errors import DataError
 from farm.engine.values import Floats, Integers
 

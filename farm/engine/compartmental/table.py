@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.engine.compartmental.model import Compartmental
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, refuse
 from farm.engine.errors import DataError
 from farm.engine.values import Flags, Floats, Integers
 
@@ -44,13 +44,6 @@ def starts(groups: Integers | Floats) -> Flags:
 def latest(flags: Flags) -> Integers:
     """For each place, the last one up to it that is flagged."""
     return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), 0))
-
-
-def refuse(data: Dataset, wrong: Flags, column: str | None, cause: str, rows: Integers | None = None) -> None:
-    """Name the first wrong row. `rows` says which row of the data each flag stands for."""
-    if wrong.any():
-        found = np.flatnonzero(wrong) if rows is None else rows[wrong]
-        raise DataError(cause, row=int(data.lines[found.min()]), column=column)
 
 
 def read_table(model: Compartmental, data: Dataset) -> Table:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, flag
 from farm.engine.loglinear.model import SITE_HABIT, TITRATION, LogLinear
-from farm.engine.loglinear.rows import flag, term_values, times
+from farm.engine.loglinear.rows import term_values, times
 from farm.engine.values import Flags, Floats, Integers
 
 # Arrivals needed beyond one for each covariate.

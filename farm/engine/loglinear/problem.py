@@ -7,9 +7,9 @@ import numpy as np
 from farm.engine.loglinear.coefficients import Coefficients, Solved
 from farm.engine.loglinear.likelihood import Evaluation, Gradient, Sites
 from farm.engine.loglinear.model import Missed
-from farm.engine.loglinear.newton import ROUNDING, Minimum, minimise
 from farm.engine.loglinear.pool import Sums
 from farm.engine.loglinear.structure import Anchor, Structure
+from farm.engine.newton import ROUNDING, Minimum, minimise
 from farm.engine.values import Floats
 
 # The likelihood of a pool this small can have two optima, and further starts cost little.

@@ -9,9 +9,9 @@ from farm.engine.loglinear.expectation import Hidden
 from farm.engine.loglinear.likelihood import Evaluation, integrate_sites
 from farm.engine.loglinear.missed import PRIOR_LEVELS, PRIOR_MISSED, relearn, within_limits
 from farm.engine.loglinear.model import Missed
-from farm.engine.loglinear.newton import Minimum, minimise
 from farm.engine.loglinear.pool import Pool
 from farm.engine.loglinear.problem import Problem, Solution
+from farm.engine.newton import Minimum, minimise
 from farm.engine.values import Floats
 
 # The largest move of any parameter in a round, in its standard errors.

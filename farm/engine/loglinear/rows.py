@@ -6,28 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from farm.engine.compiled import kernel
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import LARGEST, Dataset, flag, refuse
 from farm.engine.errors import DataError
 from farm.engine.expressions import parse
 from farm.engine.loglinear.model import LogLinear
 from farm.engine.values import Flags, Floats, Integers
-
-LARGEST = 1e100
-
-
-def refuse(data: Dataset, faulty: Flags, column: str | None, cause: str) -> None:
-    if faulty.any():
-        raise DataError(cause, row=int(data.lines[faulty].min()), column=column)
-
-
-def flag(data: Dataset, name: str) -> Flags:
-    """An absent column, or an empty cell, is 0."""
-    if name not in data.columns:
-        return np.zeros(len(data), dtype=np.bool_)
-    values = data.columns[name]
-    raised: Flags = values == 1
-    refuse(data, ~(raised | (values == 0) | np.isnan(values)), name, "must be 0 or 1")
-    return raised
 
 
 def levels_in(data: Dataset) -> Flags:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from farm.engine.loglinear.newton import minimise
+from farm.engine.newton import minimise
 from farm.engine.response.likelihood import Likelihood
 from farm.engine.response.priors import Priors
 from farm.engine.response.space import Space, around, slopes

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, refuse
 from farm.engine.interface import Predictions
-from farm.engine.loglinear.rows import refuse
 from farm.engine.response import hill
 from farm.engine.response.likelihood import Likelihood
 from farm.engine.response.model import Response

@@ -7,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import LARGEST, Dataset, flag, refuse
 from farm.engine.errors import NotIdentifiable
-from farm.engine.loglinear.rows import LARGEST, flag, refuse
 from farm.engine.response import hill
 from farm.engine.response.model import Response
 from farm.engine.values import Flags, Floats, Integers

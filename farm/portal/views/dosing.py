@@ -70,7 +70,7 @@ def what_if(request: Request, record: Record, drug: Drug) -> HttpResponse:
         form = context["what_if"] = WhatIfForm(case, consultation.regimen, data=request.GET)
 
         def try_it() -> str:
-            context["trial"] = proposals.try_out(case, posterior, form.regimen(), form.changes())
+            context["trial"] = proposals.try_out(case, posterior, form.regimen(), form.changes(), titrated=True)
             return "tried"
 
         form.attempt(try_it)
