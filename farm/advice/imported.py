@@ -16,7 +16,7 @@ from farm.records.models import ENTRIES, Import, Level, Patient
 from farm.records.record import Record
 
 RECENT = timedelta(days=14)
-PATIENTS_AT_A_TIME = 40
+PATIENTS_AT_A_TIME = 15
 # A writer that waits for SQLite's lock tries ten times a second, and would miss any shorter gap.
 SQLITE_RETRIES_WITHIN_S = 0.12
 OF_A_LEVEL = [Alert.Kind.ALERT_LEVEL, Alert.Kind.NEW_LEVEL]

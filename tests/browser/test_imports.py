@@ -87,7 +87,7 @@ def test_files_go_in_and_out_and_a_patient_is_handed_over_and_erased(stack, cast
         receiver.goto(reverse("handovers", args=[cast.other_site.pk]))
         click(receiver, "Accept")
         assert "QUIN" not in receiver.content()
-        fill(receiver, {"The patient's code at this site": "S-1"})
+        fill(receiver, {"Code at this site": "S-1"})
         look(receiver, "hand-over-accept")
         click(receiver, "Accept")
         expect(receiver.get_by_text("Handed over from North")).to_be_visible()

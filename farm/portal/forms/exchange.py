@@ -111,7 +111,7 @@ class EraseForm(Form):
 
 
 class AcceptForm(Form):
-    code = forms.CharField(max_length=40, label="The patient's code at this site")
+    code = forms.CharField(max_length=40, label="Code at this site")
     same_person = forms.BooleanField(
         required=False, label="We have registered this patient under that code already: join the two records"
     )

@@ -34,7 +34,7 @@ def offer(request: Request, record: Record) -> HttpResponse:
 
     def save() -> str:
         made = transfers.offer(actor=request.user, patient=record.patient, **form.cleaned_data)
-        messages.info(request, f"Tell {made.receiver} who the patient of hand-over {made.pk} is, as in your referral.")
+        messages.info(request, f"This is hand-over {made.pk}. Quote that number in your referral to {made.receiver}.")
         return reverse("handovers", args=[request.site.pk])
 
     lead = (

@@ -41,7 +41,7 @@ def entry_tables(reading: Reading, identities: Identities, held_levels: pd.DataF
     courses, regimens = [], [steady] if len(steady) else []
     for treatment in reading.treatments:
         stated = _stated_doses(reading, treatment, unseen)
-        times = _times(reading, treatment, [levels, outcomes, stated], doses, steady)
+        times = _times(reading, treatment, [levels, outcomes, stated[~has_level[stated.index]]], doses, steady)
         planned, spans = plan_courses(reading, treatment, times)
         courses.append(planned)
         regimens.append(_regimens(treatment, stated, spans))

@@ -18,7 +18,7 @@ from farm.records.imports import limits, mappings, pieces, preview
 from farm.records.imports.actions import ALERTS
 from farm.records.imports.choices import Choices, Question
 from farm.records.imports.loading import Load, refresh_statistics
-from farm.records.imports.plan import Plan, make_plan
+from farm.records.imports.plan import Plan, make_plan, open_sheet
 from farm.records.imports.roles import expected_names, layout_of, propose, roles_for
 from farm.records.models import Import, Patient
 from farm.sites.access import audit
@@ -43,7 +43,9 @@ def read(run: Run) -> None:
         grid = _grid(source, choices, drugs)
         shown |= {"columns": preview.of_columns(grid), "layout": layout_of(grid.headings)}
         choices = _proposed(source, grid, choices, drugs)
-        plan = make_plan(grid, choices, source.site, drugs, timezone.now(), run.progress, final=False)
+        sheet = open_sheet(grid, choices, source.site, timezone.now())
+        del grid
+        plan = make_plan(sheet, drugs, run.progress, final=False)
         shown |= preview.of_plan(plan)
     except Ambiguous as several:
         options = [(name, name) for name in several.examples]
@@ -67,27 +69,27 @@ def store(run: Run) -> None:
         return run.finish(JobState.SKIPPED, ABANDONED)
     run.progress(0.02, "Reading the file")
     try:
-        grid = _grid(source, Choices.model_validate(source.choices), list(active_drugs()))
         with _reporting(run) as progress:
-            if any(_attempt(run, source, grid, progress) for _ in range(ATTEMPTS - 1)):
+            if any(_attempt(run, source, progress) for _ in range(ATTEMPTS - 1)):
                 return None
             with transaction.atomic():
                 _lock(source.site)
                 list(source.site.patients.select_for_update(no_key=True).order_by("id").values_list("id"))
-                if not _attempt(run, source, grid, progress):
+                if not _attempt(run, source, progress):
                     raise Refusal("The site's records kept changing. Nothing was imported: try again.")
     except DataError:
+        if not Import.objects.filter(pk=source.pk, state=State.IMPORTING).exists():
+            return run.finish(JobState.SKIPPED, ABANDONED)
         raise Refusal("The file no longer reads as it did. Nothing was imported: update the preview.") from None
     return None
 
 
-def _attempt(run: Run, source: Import, grid: Grid, progress: Callable[[float, str], None]) -> bool:
+def _attempt(run: Run, source: Import, progress: Callable[[float, str], None]) -> bool:
     """False if a record changed while the plan was being made."""
     choices, now = Choices.model_validate(source.choices), timezone.now()
     drugs = list(active_drugs())
-    plan = make_plan(
-        grid, choices, source.site, drugs, now, lambda done, stage: progress(0.3 * done, stage), final=True
-    )
+    sheet = open_sheet(_grid(source, choices, drugs), choices, source.site, now)
+    plan = make_plan(sheet, drugs, lambda done, stage: progress(0.3 * done, stage), final=True)
     if not plan.sheet.is_settled:
         raise DataError("a question is open")
     plan.reading, rejected = None, list(preview.rejected_file(plan.sheet))

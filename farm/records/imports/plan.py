@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
+import pyarrow as pa
 
 from farm.drugs.models import Drug
 from farm.engine.errors import DataError
@@ -59,12 +60,15 @@ class Plan:
         }
 
 
-def make_plan(
-    grid: Grid, choices: Choices, site: Site, drugs: Sequence[Drug], now: datetime, progress: Progress, *, final: bool
-) -> Plan:
-    """A `final` plan rejects the rows whose doubt was not accepted; a preview counts them in."""
+def open_sheet(grid: Grid, choices: Choices, site: Site, now: datetime) -> Sheet:
     _check_mapping(choices, whole="kind" in (choices.columns or {}))
-    sheet = Sheet(grid, choices, site, now)
+    return Sheet(grid, choices, site, now)
+
+
+def make_plan(sheet: Sheet, drugs: Sequence[Drug], progress: Progress, *, final: bool) -> Plan:
+    """A `final` plan rejects the rows whose doubt was not accepted; a preview counts them in."""
+    # Arrow's allocator would keep what the file's text took, where NumPy cannot use it.
+    pa.default_memory_pool().release_unused()
     progress(0.2, "Matching the patients")
     plan = Plan(sheet, read_people(sheet))
     if sheet.layout == "records":
@@ -95,6 +99,7 @@ def _read_table(plan: Plan, drugs: Sequence[Drug], progress: Progress, *, final:
         read_events(reading)
     if not sheet.is_settled:
         return
+    pa.default_memory_pool().release_unused()
     progress(0.5, "Comparing with the records")
     held = held_levels(reading)
     mark_repeated_levels(reading, held)

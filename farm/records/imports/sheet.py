@@ -62,7 +62,8 @@ class Sheet:
     """In a cause or a doubt, {cell} stands for the row's text. A row keeps the first cause that it is given."""
 
     def __init__(self, grid: Grid, choices: Choices, site: Site, now: datetime) -> None:
-        self.grid, self.choices, self.site, self.now = grid, choices, site, int(now.timestamp())
+        # Without its cells, so that the unmapped ones leave memory.
+        self.grid, self.choices, self.site, self.now = replace(grid, cells=None), choices, site, int(now.timestamp())
         self.layout = layout_of(grid.headings)
         columns = {role: grid.column(place) for role, place in (choices.columns or {}).items()}
         kept, notes = data_rows(grid, {"ID" if role == "patient" else role: one for role, one in columns.items()})

@@ -31,7 +31,7 @@ def settled_times(reading: Reading, held_levels: pd.DataFrame, born: Floats) -> 
     A row at steady state says that it had held long enough, but nothing of the patient's row or level before.
     """
     at, slots = reading["at"], reading.people.slots
-    since = at - 1.0
+    since = np.asarray(at - 1, np.float64)
     if "amt" not in reading.sheet:
         for treatment in reading.treatments:
             since[treatment.rows] = at[treatment.rows] - treatment.drug.definition.levels.steady_state_days * DAY

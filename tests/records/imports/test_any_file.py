@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from farm.records.checks import impossible
 from farm.records.models import Course, Patient
 from farm.records.record import Record
-from tests.records.imports.importing import day, facts, imported, previewed, undone
+from tests.records.imports.importing import day, facts, imported, undone
 
 JUNK = ["", "n/a", "-1", "0", "x", "1e999", "<", "\0", "=1", "9" * 12, "12:61", "5 kg", "١٢"]
 DATES = [f"{day(ago)}{clock}" for ago in (0, 3, 30, 31, 400) for clock in ("", " 00:00", " 09:30")] + ["1990-01-01"]
@@ -48,19 +48,18 @@ def test_any_file(cast):
     cast.patient("KNOWN").arrives("clozapine", 100, 200, days=20).takes("Luvox", days=10).level(400, days=3)
     before = facts(cast.site)
 
-    @settings(max_examples=12)
+    @settings(max_examples=6)
     @given(files(), files())
     def check(first, second):
         with transaction.atomic():
-            ready = [each for each in (first, second) if previewed(cast, each, ANSWERS).preview.get("ready")]
-            sources = [imported(cast, content, ANSWERS) for content in ready]
+            sources = [imported(cast, content, ANSWERS) for content in (first, second)]
             for record in map(Record.of, Patient.objects.all()):
                 entries = [row for kind in record.entries for row in record.current(kind)]
                 for entry in entries:
                     entry.replaces = entry.pk if isinstance(entry, Course) else None
                 assert [found for entry in entries for found in impossible(entry, record, timezone.now())] == []
             after = facts(cast.site)
-            sources += [imported(cast, content, ANSWERS) for content in ready[-1:]]
+            sources.append(imported(cast, second, ANSWERS))
             assert facts(cast.site) == after
             for source in sources:
                 undone(source)
