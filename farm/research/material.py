@@ -23,7 +23,7 @@ from farm.records.usability import STEADY_ENOUGH, Levels, Use
 from farm.research.calls import genotyped
 from farm.research.exposure import Exposures, fingerprint
 from farm.research.models import Study
-from farm.research.responses import default_for
+from farm.research.responses import default_for, negated
 from farm.sites.models import Site
 
 CHANGED = "While it ran, a patient was erased or left the pool, or genotypes or consents changed. Start it again."
@@ -66,7 +66,8 @@ class Material:
         """For the study's model, with those columns too."""
         also = frozenset(columns) - self.study.model.columns
         if self.study.scale:
-            return self._exposures.table(self.study.scale, also | self.study.model.columns)
+            data = self._exposures.table(self.study.scale, also | self.study.model.columns)
+            return negated(data) if self.study.options.get("reversed") else data
         return self._screened(self.pool.table(self._settled(also), also))
 
     def table_for(self, other: Model) -> Dataset:

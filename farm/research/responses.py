@@ -88,7 +88,7 @@ def _refitted(exposures: Exposures, scale: Scale, model_toml: str) -> list[Respo
         return []
     try:
         with discreet():
-            fit = fitted(own, _enough(data), None) if own else _by_default(scale, data)
+            fit = _either_way(own or default_for(scale, data), scale, _enough(data))
             if fit.patients < FEWEST_PATIENTS:
                 raise Refusal(TOO_FEW)
     except Refusal as refusal:
@@ -110,20 +110,23 @@ def default_for(scale: Scale, data: Dataset) -> Model:
     return default_model("score" if scale.range else "binary", typical_exposure=typical, score_range=scale.range)
 
 
-def _by_default(scale: Scale, data: Dataset) -> Fit:
+def _either_way(model: Model, scale: Scale, data: Dataset) -> Fit:
     """A yes/no curve can only rise, and a relapse, say, becomes rarer with the level."""
-    model = default_for(scale, data)
     try:
         return fitted(model, data, None)
     except NotIdentifiable:
         outcome, level = data.column("DV"), np.log(data.column("CONC"))
         if scale.range or np.cov(outcome, level)[0, 1] >= 0:
             raise
-    fit = fitted(model, replace(data, columns={**data.columns, "DV": 1 - outcome}), None)
+    fit = fitted(model, negated(data), None)
     curve, bins = fit.details["curve"], fit.details["bins"]
     turned = {key: _complement(curve[other]) for key, other in (("estimate",) * 2, ("low", "high"), ("high", "low"))}
     details = {**fit.details, "curve": curve | turned, "bins": bins | {"mean": _complement(bins["mean"])}}
     return replace(fit, details=details, notes=[REVERSED, *fit.notes])
+
+
+def negated(data: Dataset) -> Dataset:
+    return replace(data, columns={**data.columns, "DV": 1 - data.column("DV")})
 
 
 def _complement(chances: list[float | None]) -> list[float | None]:
@@ -141,6 +144,7 @@ def _report(fit: Fit, data: Dataset) -> Report:
             "curve": fit.details["curve"],
             "bins": bins | rounded,
             "against_level": _is_against_level(fit.model, data),
+            "reversed": REVERSED in fit.notes,
             "patients": blurred(fit.patients),
             "outcomes": blurred(fit.observations),
             "measured": round(float(data.column("MEASURED").mean()), 1),

@@ -49,6 +49,8 @@ def start(*, actor: User, drug: Drug, kind: str, scale: str = "", options: Mappi
     usual = (own.model_toml if own else "") if scale else drug.revision.model_toml
     study = Study(drug=drug, revision=drug.revision, kind=Study.Kind(kind), scale=scale, scale_model=own, author=actor)
     study.model_toml, study.options = options.get("first") or usual, dict(options)
+    if (curve := scales.last_fits(drug, scale)[1]) and curve.report["reversed"]:
+        study.options["reversed"] = True
     _check(study)
     study.save()
     audit(actor, "started study", study)

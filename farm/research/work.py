@@ -11,6 +11,7 @@ from farm.research import questions
 from farm.research.disclosure import blurred_report, discreet
 from farm.research.material import Material
 from farm.research.models import Finding, Part, Study
+from farm.research.responses import REVERSED
 from farm.research.studies import COMBINE, PART, jobs_of, locked
 from farm.sites.access import audit
 from farm.sites.models import Site
@@ -90,6 +91,7 @@ def _provenance(study: Study) -> list[str]:
     if study.scale:
         predicted = f", or else the level that {study.live} predicts for the patient" if study.live else ""
         notes.append(f"The exposure, CONC, is a level that was measured near the outcome{predicted}.")
+        notes += [REVERSED] if study.options.get("reversed") else []
     elif study.kind == Study.Kind.INTERACTIONS:
         unpooled = [each.when for each in study.revision.definition.cautions if each.lowers_levels]
         notes += [f"The drug's cautions keep levels out of the pool where this holds: {when}." for when in unpooled]

@@ -121,7 +121,7 @@ def measure(installation, options):
         while installation.sql("SELECT count(*) FROM jobs_pulse")[0][0] < number:
             time.sleep(0.2)
         # So that each worker has loaded its kernels, and each drug has a fit to start from.
-        seconds_for(lambda: [network.refit(), *(network.study("estimators") for _ in range(4))])
+        seconds_for(lambda: [network.refit(), *(network.study("variants") for _ in range(2))])
         for name, (_, start) in work.items():
             seconds[name].append(seconds_for(start))
     print(f"{options.patients:,} patients, {options.variants:,} variants; load {os.getloadavg()[0]:.1f}")

@@ -18,7 +18,7 @@ from farm.research import responses, scales
 from farm.research.exposure import Exposures
 from farm.sites.models import Notification
 from tests.cast import ago, signed_in
-from tests.research.working import drain, planted_pool, waiting
+from tests.research.working import drain, planted_pool, studied, waiting
 
 VIRTUAL = """
 family = "response"
@@ -125,6 +125,7 @@ def test_an_outcome_that_falls_with_the_level_has_a_falling_curve(cast):
     last = scales.last_fits(drug, "response")[0]
     assert last.report["curve"]["low"] == pytest.approx(1 - np.array(rising["high"]), abs=1e-3)
     assert responses.REVERSED in last.report["notes"]
+    assert responses.REVERSED in studied(cast, drug, "estimators", "response").finding.report.notes
 
 
 def test_a_score_has_a_chart_of_its_own(cast):
