@@ -98,13 +98,15 @@ class Candidate:
         return list(self._checks())
 
     def report(self) -> Report:
-        live, shift = self.incumbents.live, None
-        if live and self._can_dose:
-            shift = self._shift if live == self.incumbents.approved else self._shift_from(live)
+        """Where a check fails, the curator sees what would change from the live version, and not the approved one."""
+        live, approved = self.incumbents.live, self.incumbents.approved
+        base, shift = live if any(check.passed is False for check in self.checks) else approved, None
+        if base and self._can_dose:
+            shift = self._shift if base == approved else self._shift_from(base)
         checked = {
             "checks": [asdict(each) for each in self.checks],
             "comparison": _blurred(self._comparison) if self._can_dose and self._comparison else None,
-            "shift": {"from": live.number, **asdict(shift)} if live and shift else None,
+            "shift": {"from": base.number, **asdict(shift)} if base and shift else None,
         }
         return report_of(self.fit, self.pool, self.data) | plain(checked)
 

@@ -129,4 +129,5 @@ def _seconds(data: bytes) -> NDArray[Any]:
 
 def _texts(data: bytes, parse: Callable[[bytes], Any]) -> NDArray[Any]:
     coded = pc.split_pattern(pa.array([data]), b"\0").flatten()[:-1].dictionary_encode()
-    return np.take(_array(None, [parse(text) for text in coded.dictionary.to_pylist()]), coded.indices.to_numpy())
+    places: NDArray[np.int32] = coded.indices.to_numpy()
+    return _array(None, [parse(text) for text in coded.dictionary.to_pylist()])[places]

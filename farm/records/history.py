@@ -1,6 +1,7 @@
 """Records as columns of numbers. One patient's advice and the whole pool's fit both start from this."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
@@ -62,7 +63,7 @@ class History:
         """Of every patient who may be pooled, at one instant."""
         with _one_instant():
             pooled = _pooled(Course.objects.filter(drug=drug, retired_at=None))
-            tables = {kind: _table(kind, drug, pooled["id"], timed, retired_at=None) for kind in FIELDS}
+            tables = _tables(drug, pooled["id"], timed, retired_at=None)
         patients = _patients(pooled["id"], pooled["site_id"], Site.objects.all())
         return cls(drug, tables, patients, _drug_names(active_drugs()))
 
@@ -71,7 +72,7 @@ class History:
         """The rows that `row_ids` named, retired since or not, but for those that were erased or have left the pool."""
         with _one_instant():
             pooled = _pooled(Course.objects.filter(drug=drug))["id"]
-            tables = {kind: _table(kind, drug, pooled, timed) for kind in FIELDS}
+            tables = _tables(drug, pooled, timed)
         tables = {kind: taken(rows, np.isin(rows["id"], named[_name(kind)])) for kind, rows in tables.items()}
         still = np.isin(named["patient"], pooled)
         patients = _patients(named["patient"][still], named["site"][still], Site.objects.all())
@@ -111,11 +112,19 @@ def _pooled(courses: QuerySet[Course]) -> Rows:
     return taken(rows, np.argsort(rows["id"]))
 
 
-def _table(kind: type[Entry], drug: Drug, patients: Integers, timed: bool, **chosen: Any) -> Rows:
-    """In order of patient and time, in which a million look-ups by those are many times quicker."""
-    treated = Course.objects.filter(drug=drug).values("patient")
-    own: dict[str, Any] = {"drug": drug} if kind in OF_ONE_DRUG else {"patient__in": treated}
-    rows = of_query(kind.objects.filter(**own, **chosen), _names(kind, timed))
+def _tables(drug: Drug, patients: Integers, timed: bool, **chosen: Any) -> dict[type[Entry], Rows]:
+    """The largest come first, and each is sorted while the database reads the next."""
+    treated, sorting = Course.objects.filter(drug=drug).values("patient"), {}
+    with ThreadPoolExecutor(1) as thread:
+        for kind in reversed(FIELDS):
+            own: dict[str, Any] = {"drug": drug} if kind in OF_ONE_DRUG else {"patient__in": treated}
+            rows = of_query(kind.objects.filter(**own, **chosen), _names(kind, timed))
+            sorting[kind] = thread.submit(_in_order, rows, patients)
+    return {kind: sorting[kind].result() for kind in FIELDS}
+
+
+def _in_order(rows: Rows, patients: Integers) -> Rows:
+    """Those patients' rows by patient and time, in which order a million look-ups by those are many times quicker."""
     order = np.lexsort((rows["id"], keyed(rows["patient_id"], rows["at"])))
     return taken(rows, order[np.isin(rows["patient_id"], patients)[order]])
 
