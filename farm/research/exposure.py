@@ -19,7 +19,8 @@ from farm.records.history import History
 from farm.records.models import Level, Outcome, Regimen
 from farm.records.tabulate import tabulate
 from farm.records.timelines import Steps, keyed
-from farm.records.usability import SAME_DOSE, Levels, Use, judge_levels, own_courses
+from farm.records.usability import SAME_DOSE, Levels, Use, judge_levels
+from farm.records.history import own_courses
 
 COLUMNS = {
     "CONC": "the level",
