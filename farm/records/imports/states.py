@@ -62,7 +62,7 @@ def covariate_entries(reading: Reading, settled: Floats) -> Iterator[pd.DataFram
 
 
 def medicine_flags(sheet: Sheet) -> Iterator[tuple[str, Floats]]:
-    """Of the medicines that have a column of their own, which the list of co-medications may fill but not contradict."""
+    """Of the medicines that have a column of their own, which a list of them may fill but not contradict."""
     texts = sheet.texts("medicines")
     lists = [_names(text) for text in texts.names] if sheet.roles("medicine") else []
     for name, role in sheet.roles("medicine").items():
