@@ -1,6 +1,6 @@
 """The throughput of bootstraps, variants and refits with one worker process and with two, on PostgreSQL and Redis.
 
-python -m tests.benchmarks.workers [--patients 2000] [--variants 10000] [--replicates 200] [--drugs 6]
+python -m tests.benchmarks.workers [--patients 2000] [--variants 40000] [--replicates 200] [--drugs 6]
 
 The pools are simulated. Each worker has one thread, so that a process stands for a machine with one core.
 """
@@ -136,7 +136,7 @@ def measure(installation, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"patients": 2000, "variants": 10_000, "replicates": 200, "drugs": 6}.items():
+    for name, default in {"patients": 2000, "variants": 40_000, "replicates": 200, "drugs": 6}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     with Installation() as installation:
