@@ -15,12 +15,11 @@ from farm.engine.values import Flags, Floats, Integers
 from farm.pool.snapshots import Pool, is_timed
 from farm.records.columns import Rows, of_query, taken
 from farm.records.covariates import DAY
-from farm.records.history import History
+from farm.records.history import History, own_courses
 from farm.records.models import Level, Outcome, Regimen
 from farm.records.tabulate import tabulate
 from farm.records.timelines import Steps, keyed
 from farm.records.usability import SAME_DOSE, Levels, Use, judge_levels
-from farm.records.history import own_courses
 
 COLUMNS = {
     "CONC": "the level",
