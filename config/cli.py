@@ -10,6 +10,7 @@ PORTAL_SUMMARIES = {
     "serve": "Serve the portal, with its workers and their schedule.",
     "warm_up": "Compile the numerical kernels now, once for this version, and not at their first use.",
     "migrate": "Create or upgrade the database, and add the starter library's drafts.",
+    "simulate_year": "Simulate a year of farming, in a database of its own, and say how the safeguards did.",
     "backup": "Write the whole database to a file.",
     "restore": "Fill an empty database, SQLite or PostgreSQL, from a backup.",
     "reset_second_factor": "Remove the authenticator app of someone who has lost it.",

@@ -91,7 +91,6 @@ INSTALLED_APPS = [
     "farm.records",
     "farm.pool",
     "farm.advice",
-    "farm.curation",
     "farm.research",
     "farm.api",
     "ninja",

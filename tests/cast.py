@@ -147,7 +147,10 @@ class Chart:
 
 
 @pytest.fixture
-def cast(db):
+def cast(db, request, settings):
+    if "transactional_db" not in request.fixturenames:
+        # On SQLite, the thread that renews a lease would wait for the test's own transaction.
+        settings.JOB_LEASE = timedelta(hours=1)
     site, other_site = pooled_site("North"), pooled_site("South")
     return Cast(
         site=site,

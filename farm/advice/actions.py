@@ -17,7 +17,7 @@ from farm.advice.models import Addendum, Alert, Note, Prescription, Recommendati
 from farm.advice.recommend import recommend
 from farm.advice.titration import first_full_day
 from farm.advice.what_if import steps_to, try_out
-from farm.advice.words import day
+from farm.advice.words import born
 from farm.drugs.models import Drug
 from farm.engine.errors import Refusal
 from farm.engine.interface import Posterior
@@ -139,13 +139,12 @@ def decide(
     if decision == Note.Decision.CHANGED:
         chosen = _changed(now, instead, confirmed)
     identity = record.identity
-    born = f", born {day(identity.birth_date)}" if identity.birth_date else ""
     note = Note.objects.create(
         recommendation=recommendation,
         decision=decision,
         reason=reason.strip(),
         chosen=chosen.model_dump_json(exclude_defaults=True) if chosen else "",
-        patient_details=f"{identity.code} · {identity.label}{born}",
+        patient_details=", ".join(filter(None, [f"{identity.code} · {identity.label}", born(identity)])),
         author=actor,
     )
     seen = patient.alerts.filter(drug=now.drug, kind__in=[Alert.Kind.NEW_LEVEL, Alert.Kind.INTERACTION], closed_at=None)
@@ -204,8 +203,8 @@ def as_prescribed(choice: Choice, starts_at: datetime) -> Choice:
 def prescribe(*, actor: User, note: Note, starts_at: datetime) -> None:
     recommendation, choice = note.recommendation, note.choice
     patient, drug = recommendation.patient, recommendation.drug
-    require(actor, Role.CLINICIAN, patient.site_id)
     lock(patient)
+    require(actor, Role.CLINICIAN, patient.site_id)
     if (bar := bar_to_prescribing(note)) or choice is None:
         raise Refusal(bar)
     if starts_at < choice.begins.replace(second=0, microsecond=0):

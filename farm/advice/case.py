@@ -10,7 +10,7 @@ from farm.engine.interface import Measure
 from farm.engine.regimen import Regimen
 from farm.engine.values import Value
 from farm.records.doses import Intake
-from farm.records.usability import WHY_NOT, Use
+from farm.records.usability import Use
 
 
 class Step(Value):
@@ -22,7 +22,7 @@ class Step(Value):
 class SeenLevel:
     """In the drug's unit. `alert` and `toxic` are the limits for a sample drawn when this one was.
 
-    `highest_mg` is the highest daily dose that could still have been acting. `unsure` is Timing's.
+    `highest_mg` is the highest daily dose that could still have been acting.
     """
 
     id: int
@@ -32,7 +32,6 @@ class SeenLevel:
     alert: float
     toxic: float | None = None
     highest_mg: float = 0.0
-    unsure: bool = False
     use: Use = Use.USED
     comparator: str = ""
     adherence: str = "unknown"
@@ -129,10 +128,6 @@ class Case:
     @property
     def latest_used(self) -> SeenLevel | None:
         return next((level for level in reversed(self.levels) if level.use == Use.USED), None)
-
-    def why_unused(self, level: SeenLevel) -> str:
-        unsure = "the dose just before it is only assumed, so say when the last dose was really given"
-        return unsure if level.unsure else WHY_NOT.get(level.use, "")
 
     @property
     def strict(self) -> bool:

@@ -46,7 +46,6 @@ class Casework:
         self.regimens = record.regimens(self.drug, course)
 
     def posterior(self, without: Collection[int] = ()) -> Posterior:
-        without = [*without, *(level.id for level in self.case.levels if level.unsure)]
         data = tabulate(self.history, self.model, self.covariates, self.judged, visit_at=self.seconds, without=without)
         return family_of(self.model).posterior(self.model, data)
 
@@ -165,6 +164,8 @@ class Casework:
         if self.definition.dosing.intervals_h:
             interval_h = dosed[-1].cycle_h / len(dosed[-1].amounts_mg) if dosed else rules.sample_after_h
             timing = timing_of(row, self._intakes, interval_h, indication)
+            # What may be a trough is held to a trough's limits.
+            timing = Timing(timing.after_dose_h) if use == Use.UNTIMED else timing
             daily_mg = dosed[-1].daily_mg if dosed else None
         metabolite = row.metabolite if rules.metabolite and not row.comparator else None
         return SeenLevel(
@@ -175,8 +176,7 @@ class Casework:
             alert=indication.alert * timing.allowance,
             toxic=indication.toxic and indication.toxic * timing.allowance,
             highest_mg=max([daily_mg or 0.0, *(each.daily_mg for each in dosed[max(0, settled - 1) :])]),
-            unsure=timing.unsure and use == Use.USED,
-            use=Use.MISTIMED if timing.unsure and use == Use.USED else use,
+            use=use,
             comparator=row.comparator,
             adherence=row.adherence,
             after_dose_h=timing.after_dose_h,

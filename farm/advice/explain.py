@@ -16,7 +16,7 @@ from farm.engine.expressions import parse
 from farm.engine.interface import Posterior
 from farm.engine.regimen import Regimen
 from farm.records.covariates import FORMULAS
-from farm.records.usability import Use
+from farm.records.usability import WHY_NOT, Use
 
 LEVELS_ON_A_NOTE = 5
 
@@ -29,8 +29,9 @@ def notices(case: Case, posterior: Posterior | None) -> Iterator[Notice]:
         text = f"{the_level(case, level)} is at or above the alert level."
         yield Notice(tone="danger", text=text, action="Check the patient for toxicity today.", of_alert_level=True)
     elif level and level.use != Use.USED:
-        text = f"{the_level(case, level)} is not used: {case.why_unused(level)}."
-        yield Notice(tone="warning" if case.is_high(level) else "info", text=text)
+        text = f"{the_level(case, level)} is not used: {WHY_NOT[level.use]}."
+        action = "Correct the level with the hours since the last dose." * (level.use == Use.UNTIMED)
+        yield Notice(tone="warning" if case.is_high(level) else "info", text=text, action=action)
     if outrun := outrun_notice(case):
         yield outrun
     if case.gap_h:
@@ -183,5 +184,5 @@ def level_rows(case: Case) -> Iterator[tuple[str, ...]]:
     for level in case.levels[-LEVELS_ON_A_NOTE:]:
         dose = f"{milligrams(level.daily_mg)} a day" if level.daily_mg else ""
         timing = "" if level.after_dose_h is None else f"{figure(level.after_dose_h)}{SPACE}h"
-        use = "Used" if level.use == Use.USED else f"Not used: {case.why_unused(level)}"
+        use = "Used" if level.use == Use.USED else f"Not used: {WHY_NOT[level.use]}"
         yield f"{day(level.at)}, {level.at:%H:%M}", level_value(case, level), dose, timing, use

@@ -16,7 +16,7 @@ from farm.drugs.vocabulary import DERIVED, vocabulary
 from farm.engine.expressions import parse
 from farm.records.covariates import entered_columns
 from farm.records.models import Level
-from farm.records.usability import OF_THE_LEVEL, Use
+from farm.records.usability import OF_THE_LEVEL, WHY_NOT, Use
 
 NEXT_TO_NOTHING = 0.25
 OF_THE_PATIENT = {"AGE": "date of birth", "MALE": "sex", "FEMALE": "sex"}
@@ -89,7 +89,7 @@ def _dangerous_level(case: Case) -> Iterator[Notice]:
     elif high:
         at_most = high.highest_mg * case.level_window[1] / high.value
         if high.is_alert or case.paused or case.daily_mg > at_most:
-            text = f"{the_level(case, high)} is too high, and the model cannot use it: {case.why_unused(high)}."
+            text = f"{the_level(case, high)} is too high, and the model cannot use it: {WHY_NOT[high.use]}."
             action = "Check the patient for toxicity, and repeat the level now. Advice returns with a usable one."
             if at_most and case.window and not case.any_time and high.use != Use.MISTIMED and not high.comparator:
                 action += f" In proportion, more than {a_day(float(f'{at_most:.2g}'))} would be too much."

@@ -76,7 +76,9 @@ def unexplained_high(case: Case) -> SeenLevel | None:
     earliest_h = 0 if case.any_time else case.definition.levels.sample_range_h[0]
     unused = [each for each in case.levels if each.at >= since and each.use not in (Use.USED, Use.SET_ASIDE)]
     late = [
-        each for each in unused if not each.unsure and (each.after_dose_h is None or each.after_dose_h >= earliest_h)
+        each
+        for each in unused
+        if each.use != Use.UNTIMED and (each.after_dose_h is None or each.after_dose_h >= earliest_h)
     ]
     high = [each for each in unused if each.is_alert or (each in late and _clearly_high(case, each))]
     return max(high, key=lambda each: each.value, default=None)

@@ -9,8 +9,6 @@ from farm.records.models import Level
 
 # A level counts as a trough in the last part of its interval.
 TROUGH_FROM = 0.8
-# Until this long after an assumed dose's infusion, nobody can tell whether the level came before the dose or after.
-UNSURE_H = 1.0
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,6 @@ class Timing:
     after_dose_h: float | None
     is_trough: bool = True
     allowance: float = 1.0
-    unsure: bool = False
 
 
 def timing_of(level: Level, intakes: Sequence[Intake], interval_h: float, indication: Indication) -> Timing:
@@ -31,8 +28,6 @@ def timing_of(level: Level, intakes: Sequence[Intake], interval_h: float, indica
     hours = (seconds - dose.seconds) / 3600
     if hours >= TROUGH_FROM * interval_h or not indication.peak_alert:
         return Timing(hours)
-    if dose.status == "assumed" and level.last_dose_at is None and hours < dose.infusion_h + UNSURE_H:
-        return Timing(hours, unsure=True)
     # From the peak's limit to the trough's, as a level falls.
     passed = max(0.0, hours - dose.infusion_h) / max(interval_h - dose.infusion_h, hours)
     return Timing(hours, is_trough=False, allowance=(indication.peak_alert / indication.alert) ** (1 - passed))

@@ -6,6 +6,7 @@ from farm.advice.case import Case, SeenLevel
 from farm.charts.figures import figure
 from farm.drugs.definition import Definition
 from farm.drugs.products import milligrams
+from farm.records.models import Identity
 
 MEASURES = {"level": "level", "trough": "trough", "peak": "peak", "auc24": "AUC over 24 h"}
 SPACE = "\N{NO-BREAK SPACE}"
@@ -18,6 +19,12 @@ def percent(chance: float) -> str:
 
 def day(moment: date) -> str:
     return f"{moment.day}{SPACE}{moment:%b}{SPACE}{moment.year}"
+
+
+def born(identity: Identity) -> str:
+    if identity.birth_date is None:
+        return ""
+    return f"born about {identity.birth_date.year}" if identity.birth_estimated else f"born {day(identity.birth_date)}"
 
 
 def minute(moment: datetime) -> str:

@@ -10,7 +10,6 @@ from farm.drugs.products import even_pattern, listed, scaled
 from farm.engine.regimen import NOTHING
 from farm.records.models import Course, Level, Regimen, Retired
 from farm.records.record import Record
-from farm.records.usability import STEADY_ENOUGH
 from farm.records.writing import changed
 
 SAME_START = timedelta(days=1)
@@ -67,24 +66,10 @@ def add_row(intake: Intake, level: Level, *, indication: str, formulation: str, 
         pattern = scaled(even_pattern(definition.dosing.times), form, daily_mg)
     else:
         pattern = NOTHING
-    level.verified = known_unsteady(intake.record, level)
+    level.verified = False
     regimen = Regimen.of(pattern, drug=drug, at=since, formulation=form.key)
     # A regimen that begins at the same time was prescribed after the level, and stands.
     if not any(row.at == since for row in intake.record.current(Regimen, drug)):
         intake.add(regimen)
     intake.add(level)
     return Offered(level, "stored")
-
-
-def known_unsteady(record: Record, level: Level) -> bool:
-    """Whether the record dates a change of dose to shortly before the level.
-
-    An unverified level is taken to be at steady state. Such a one is not left unverified, so that the record judges it.
-    A regimen that was stated with a level dates no change: the dose may have been taken for long.
-    """
-    rules = level.drug.definition.levels
-    since = level.at - timedelta(days=STEADY_ENOUGH * rules.steady_state_days)
-    stated = {row.at for row in record.current(Level, level.drug) if not row.verified}
-    regimens = {row.at: row.daily_mg for row in record.current(Regimen, level.drug) if row.at < level.at}
-    doses = zip(regimens.items(), [0.0, *regimens.values()], strict=False)
-    return any(at > since and dose != before and at not in stated for (at, dose), before in doses)

@@ -49,7 +49,8 @@ class Files:
         optional = {name for model in models for name in CONVENTIONS[family_of(model).layout]}
         with naming(self.data_path):
             grid = read_grid(read_bytes(self.data_path, limits.FILE_BYTES), {"ID", "TIME", *required}, self.sheet)
-            table = interpret(grid, required, sorted(optional), Answers(self.sheet, self.decimal, self.dates))
+            answers, outcome = Answers(self.sheet, self.decimal, self.dates), models[0].family == "response"
+            table = interpret(grid, required, sorted(optional), answers, outcome=outcome)
         for note in table.notes:
             say(f"{self.data_path}: {note}")
         return table.data

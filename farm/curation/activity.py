@@ -15,8 +15,9 @@ from farm.pool.disclosure import FEWEST_PATIENTS, blurred
 from farm.pool.reports import Report
 from farm.pool.snapshots import Pool
 from farm.records.columns import mapped
+from farm.records.history import own_courses
 from farm.records.timelines import Steps
-from farm.records.usability import Use, own_courses
+from farm.records.usability import Use
 
 MONTHS = 24
 A_YEAR = timedelta(days=365)

@@ -11,6 +11,7 @@ from farm.advice.alerts import refresh_alerts
 from farm.curation import actions as curation
 from farm.demo import published
 from farm.demo.loading import load
+from farm.demo.planted import plant
 from farm.demo.stories import tell_stories
 from farm.demo.year import Plan, Year, address_of, work_off_jobs
 from farm.drugs.actions import save_drug, set_schedule
@@ -49,6 +50,7 @@ def _fill(now: datetime) -> None:
     load(list(published.quinidine(drugs["quinidine"], sites[:3], now)))
     _refit_and_publish(curator, drugs["quinidine"])
     load(list(published.phenobarbital(drugs["phenobarbital"], sites[:3], now)))
+    plant(year.people, sites, drugs)
     tell_stories(year.people[Role.CLINICIAN], sites[0], drugs, now)
 
 

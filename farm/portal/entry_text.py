@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from farm.advice.words import a_day, between, day, unit_of
+from farm.advice.words import a_day, between, born, day, unit_of
 from farm.drugs.products import describe, milligrams
 from farm.records import models
 from farm.records.record import Record
@@ -15,8 +15,8 @@ def entry_text(entry: models.Entry, record: Record) -> str:
         return _of_drug(entry, record)
     match entry:
         case models.Identity():
-            born = f"born {day(entry.birth_date)}" if entry.birth_date else "date of birth not known"
-            return f"{entry.code}, {entry.label}, {born}, sex {entry.get_sex_display().lower()}"
+            birth = born(entry) or "date of birth not known"
+            return f"{entry.code}, {entry.label}, {birth}, sex {entry.get_sex_display().lower()}"
         case models.Covariate():
             kind = record.covariate_kinds.get(entry.column)
             value = ("yes" if entry.value else "no") if kind and kind.is_flag else f"{entry.value:g} {entry.unit}"

@@ -11,10 +11,9 @@ from farm.portal.forms.drug_fields import write_rung
 
 register = template.Library()
 
-SMALLEST_COUNT = 10
-
 register.filter("figure", figure)
 register.filter("percent", words.percent)
+register.filter("born", words.born)
 register.filter("mg", products.milligrams)
 register.filter("regimen", products.describe)
 register.filter("duration", products.duration)
@@ -22,12 +21,6 @@ register.filter("rung", write_rung)
 register.filter("listed", products.listed)
 register.simple_tag(navigation.address, name="address")
 register.simple_tag(entry_text, name="entry_text")
-
-
-@register.filter
-def guarded(count: int) -> str:
-    """For people who see no record: a small count could point at a patient."""
-    return f"under {SMALLEST_COUNT}" if 0 < count < SMALLEST_COUNT else f"{count:,}"
 
 
 @register.filter

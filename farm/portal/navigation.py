@@ -24,6 +24,7 @@ SITE_LINKS = {
     Role.MANAGER: {
         "Site": "manage",
         "Data": "imports",
+        "Genotypes": "genotypes",
         "API": "tokens",
         "Pool": "manager_pool",
         "Audit log": "site_audit",

@@ -10,15 +10,18 @@ from math import inf, isnan
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from farm.engine.regimen import Regimen as Pattern
-from farm.records.history import History, Rows
+from farm.engine.values import Flags
+from farm.records.history import History, Rows, own_courses
 from farm.records.models import Dose, Level, Regimen
-from farm.records.usability import own_courses
 
 Row = dict[str, Any]
 
 # A charted dose within half of this of an ordered one is that dose.
 ORDER_STANDS_H = 8.0
+UNSURE_H = 1.0
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,28 @@ def intakes(history: History, until: dict[int, float]) -> dict[int, list[Intake]
     return found
 
 
+def just_after_assumed_dose(history: History) -> Flags:
+    """For each level, whether it was drawn so soon after an assumed dose that it may have come before the real one."""
+    rows = history[Level]
+    levels = list(zip(rows["patient_id"].tolist(), rows["at"].tolist(), strict=True))
+    doses = {
+        patient: [each for each in all_ if each.taken]
+        for patient, all_ in intakes(history, dict(sorted(levels))).items()
+    }
+
+    def is_unsure(patient: int, seconds: float) -> bool:
+        place = bisect_left(doses[patient], seconds, key=lambda each: each.seconds)
+        dose = doses[patient][place - 1] if place else None
+        return (
+            dose is not None
+            and dose.status == "assumed"
+            and seconds - dose.seconds < 3600 * (dose.infusion_h + UNSURE_H)
+        )
+
+    unsure: Flags = np.array([is_unsure(*level) for level in levels], dtype=bool) & np.isnan(rows["last_dose_at"])
+    return unsure
+
+
 def _single(row: Row, status: str, spacing_h: float = 0.0) -> Intake:
     return Intake(row["at"], row["amount_mg"], row["infusion_h"], row["formulation"], spacing_h, status, row["extra"])
 
@@ -95,8 +120,14 @@ def _with_exceptions(due: list[Intake], doses: list[Row], levels: list[Row]) -> 
         ]
         return sorted(near, key=lambda i: abs(times[i] - seconds))[:1]
 
-    for level in levels:
-        for index in [] if isnan(level["last_dose_at"]) else nearest(level["last_dose_at"]):
+    for level in (each for each in levels if not isnan(each["last_dose_at"])):
+        # Any dose that was due since the last was held back until the sample had been drawn.
+        for index in range(bisect_left(times, level["last_dose_at"] + 1), bisect_left(times, level["at"])):
+            waited = level["at"] - times[index] <= due[index].spacing_h * 1800
+            changed[index] = (
+                replace(due[index], seconds=level["at"]) if waited else replace(due[index], status="missed")
+            )
+        for index in nearest(level["last_dose_at"]):
             changed[index] = replace(due[index], seconds=level["last_dose_at"])
     for dose in doses:
         if dose["status"] == Dose.Status.GIVEN:

@@ -1,14 +1,12 @@
 """Records as columns of numbers. One patient's advice and the whole pool's fit both start from this."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
-from django.db import connection
 from django.db.models import QuerySet
 
 from farm.drugs.models import Drug, active_drugs
@@ -19,6 +17,7 @@ from farm.records.columns import of_objects, of_query, taken
 from farm.records.models import Comedication, Course, Covariate, Dose, Entry, Identity, Level, Patient, Regimen
 from farm.records.record import Record
 from farm.records.timelines import keyed
+from farm.sites.consistency import one_instant
 from farm.sites.models import Site
 
 # Neither a patient's code nor their label is among these.
@@ -61,7 +60,7 @@ class History:
     @classmethod
     def of_pool(cls, drug: Drug, *, timed: bool = True) -> Self:
         """Of every patient who may be pooled, at one instant."""
-        with _one_instant():
+        with one_instant():
             pooled = _pooled(Course.objects.filter(drug=drug, retired_at=None))
             tables = _tables(drug, pooled["id"], timed, retired_at=None)
         patients = _patients(pooled["id"], pooled["site_id"], Site.objects.all())
@@ -70,7 +69,7 @@ class History:
     @classmethod
     def of_named_rows(cls, drug: Drug, named: Rows, *, timed: bool = True) -> Self:
         """The rows that `row_ids` named, retired since or not, but for those that were erased or have left the pool."""
-        with _one_instant():
+        with one_instant():
             pooled = _pooled(Course.objects.filter(drug=drug))["id"]
             tables = _tables(drug, pooled, timed)
         tables = {kind: taken(rows, np.isin(rows["id"], named[_name(kind)])) for kind, rows in tables.items()}
@@ -88,22 +87,9 @@ class History:
         return entries | {"patient": self.patients["id"], "site": self.patients["site"]}
 
 
-@contextmanager
-def _one_instant() -> Iterator[None]:
-    """A read that sees one state of the database and blocks no writer."""
-    if connection.in_atomic_block:
-        yield
-        return
-    # Not `transaction.atomic`, which on SQLite would take the write lock.
-    with connection.cursor() as cursor:
-        cursor.execute("BEGIN" if connection.vendor == "sqlite" else "BEGIN ISOLATION LEVEL REPEATABLE READ")
-        try:
-            if connection.vendor == "postgresql":
-                # Compiling these queries takes longer than it saves.
-                cursor.execute("SET LOCAL jit = off")
-            yield
-        finally:
-            cursor.execute("ROLLBACK")
+def own_courses(history: History) -> Rows:
+    rows = history[Course]
+    return {name: values[rows["drug_id"] == history.drug.pk] for name, values in rows.items()}
 
 
 def _pooled(courses: QuerySet[Course]) -> Rows:

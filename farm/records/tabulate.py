@@ -10,10 +10,10 @@ from farm.engine.model import Model
 from farm.engine.values import Flags, Floats, Integers
 from farm.records.covariates import DAY, Covariates, entered_columns
 from farm.records.doses import Intake, intakes
-from farm.records.history import History, Rows
+from farm.records.history import History, Rows, own_courses
 from farm.records.models import Level
 from farm.records.timelines import Steps, keyed
-from farm.records.usability import OF_THE_LEVEL, Levels, Use, own_courses
+from farm.records.usability import OF_THE_LEVEL, Levels, Use
 
 LEVEL, DOSE, CHANGE = 0, 1, 2
 DEFAULT_ROUTE, CENTRAL = 0, 2

@@ -10,9 +10,10 @@ from farm.engine.families import family_of
 from farm.engine.model import Model
 from farm.engine.values import Flags, Floats, Integers
 from farm.records.covariates import DAY, Covariates
-from farm.records.history import History, Rows, mapped
-from farm.records.models import Course, Dose, Level, Regimen
-from farm.records.timelines import Spans, Steps
+from farm.records.doses import just_after_assumed_dose
+from farm.records.history import History, mapped, own_courses
+from farm.records.models import Dose, Level, Regimen
+from farm.records.timelines import Spans, Steps, keyed
 
 # A morning's level on the fourth day after an evening's change still counts as four days.
 STEADY_ENOUGH = 0.85
@@ -34,9 +35,10 @@ class Use(IntEnum):
     NO_COVARIATE = 10
     NOT_COVERED = 11
     LOWERED = 12
+    UNTIMED = 13
     # The pool alone leaves these out.
-    DUPLICATE = 13
-    BY_RULE = 14
+    DUPLICATE = 14
+    BY_RULE = 15
 
 
 WHY_NOT = {
@@ -44,7 +46,7 @@ WHY_NOT = {
     Use.ABOVE_RANGE: "it was above what the assay can measure",
     Use.OFF_COURSE: "it was drawn outside a course of the drug",
     Use.MISSED_DOSES: "doses were missed or held before it",
-    Use.NO_DOSE: "no dose is recorded before it",
+    Use.NO_DOSE: "the record has no dose being taken then",
     Use.OTHER_DOSE: "its dose differs from the regimen recorded for that time",
     Use.NOT_STEADY: "it was drawn before steady state",
     Use.MISTIMED: "it was drawn at the wrong time after the dose",
@@ -52,6 +54,7 @@ WHY_NOT = {
     Use.NO_COVARIATE: "a covariate that the model needs is missing",
     Use.NOT_COVERED: "the model did not cover the patient at that time",
     Use.LOWERED: "something that lowers the level was present at that time",
+    Use.UNTIMED: "the dose just before it is only assumed, so it may be a trough or a peak",
     Use.DUPLICATE: "it reached the pool twice, and counts once",
     Use.BY_RULE: "a curator's rule excludes it",
 }
@@ -91,15 +94,12 @@ def judge_levels(history: History, model: Model, covariates: Covariates, *, now:
             faults[use] = faults.get(use, False) | fault
     else:
         faults[Use.NO_DOSE] = ~(first_dose(history, patient) < seconds)
+        if any(indication.peak_alert for indication in definition.indications):
+            faults[Use.UNTIMED] = just_after_assumed_dose(history)
     order = sorted(faults)
     uses = np.select([faults[each] for each in order], order, Use.USED)
     values = rows["value"] * mapped(rows["unit"], definition.levels.factor)
     return Levels(rows["id"], patient, seconds, values, columns, uses)
-
-
-def own_courses(history: History) -> Rows:
-    rows = history[Course]
-    return {name: values[rows["drug_id"] == history.drug.pk] for name, values in rows.items()}
 
 
 def first_dose(history: History, patient: Integers) -> Floats:
@@ -120,7 +120,7 @@ def _off_steady_state(
         return steps.since(patient, seconds - 1) > steady_from
 
     prescribed = Steps(regimens["patient_id"], regimens["at"], regimens["daily_mg"])
-    courses = own_courses(history)
+    changes, courses = prescribed.changes(before_first=0.0), own_courses(history)
     begun = Steps(courses["patient_id"], courses["at"], courses["at"])
     off = ~np.isin(doses["status"], Dose.TAKEN) | doses["extra"]
     ends = np.fmax(doses["at"], doses["until"]) + 1
@@ -133,10 +133,19 @@ def _off_steady_state(
         Use.NO_DOSE: ~(daily > 0),
         Use.OTHER_DOSE: verified & ~np.isclose(prescribed.at(patient, seconds - 1), daily, rtol=SAME_DOSE),
         Use.NOT_STEADY: upset.touch(patient, steady_from, seconds - 1)
-        | (verified & (changed(prescribed.changes(before_first=0.0)) | changed(begun))),
+        | (verified & (changed(changes) | changed(begun)))
+        | changed(_dated(changes, patient[~verified], seconds[~verified])),
         Use.MISTIMED: (columns["TAD"] < earliest) | (columns["TAD"] > latest),
         Use.SETTLING: _any(len(patient), settling),
     }
+
+
+def _dated(changes: Steps, patient: Integers, seconds: Floats) -> Steps:
+    """Without those that a laboratory's row stated with its level, whose dose may have been taken for long."""
+    stated = np.sort(np.append(keyed(patient, seconds), -1))
+    keys = keyed(changes.patient[:-1], changes.seconds[:-1])
+    dated = stated[np.searchsorted(stated, keys, side="right") - 1] != keys
+    return Steps(changes.patient[:-1][dated], changes.seconds[:-1][dated], changes.values[:-1][dated])
 
 
 def _under_cautions(

@@ -43,17 +43,17 @@ class NeedsConfirmation(Refusal):
 
 def lock(patient: Patient) -> None:
     """Until the transaction ends, no one else writes to this patient."""
-    patient.refresh_from_db(
-        fields=["code", "label", "in_pool", "revision"], from_queryset=Patient.objects.select_for_update(no_key=True)
-    )
+    fields = ["site", "code", "label", "in_pool", "revision"]
+    patient.refresh_from_db(fields=fields, from_queryset=Patient.objects.select_for_update(no_key=True))
 
 
 class Writing:
     """Changes to one record in one transaction. Each is checked against those before it."""
 
     def __init__(self, actor: User, patient: Patient) -> None:
-        require(actor, Role.CLINICIAN, patient.site_id)
+        # The lock comes first: the patient may just have been handed over to another site.
         lock(patient)
+        require(actor, Role.CLINICIAN, patient.site_id)
         self.actor, self.record, self.now = actor, Record.of(patient), timezone.now()
         self.added: list[Entry] = []
         self.retired: list[Entry] = []

@@ -24,7 +24,7 @@ from farm.research import alleles, calls
 from farm.research.genotypes import MOST_CALLS, MOST_PATIENTS, MOST_VARIANTS, UNPACKED_BYTES
 from farm.research.models import Consent, Upload, Variant
 from farm.sites.models import AuditEvent
-from farm.tables.genotypes import Rows, Variants, _rows, open_genotypes
+from farm.tables.genotypes import Rows, Variants, numbered_rows, open_genotypes
 from farm.tables.limits import check
 
 MOST_NAMED, NAMES_AT_A_TIME = 50, 500
@@ -135,7 +135,7 @@ def _staged(chunks: Iterable[Variants], staged: Staged, progress: Progress) -> S
 def _places(file: IO[bytes], matched: set[str], given: str) -> tuple[str, list[tuple[int, str]]]:
     """Whether the patients are rows or columns, and each one's number and code."""
     with _rewound(file).open(encoding="utf-8-sig", newline="") as text:
-        rows = _rows(text)
+        rows = numbered_rows(text)
         header = [cell.strip() for cell in next(rows)[1]]
         if given != "patients" and matched <= set(header):
             return "Column", [(at, code) for at, code in enumerate(header, 1) if at > 1 or code in matched]

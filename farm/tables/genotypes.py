@@ -52,7 +52,7 @@ def open_genotypes(path: Path | str, patients: Collection[str], rows: Rows | Non
     """Of those patients alone: other rows or columns, such as CHROM, are passed over. A name in .gz is unpacked."""
     opener: Any = gzip.open if Path(path).suffix == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file, TemporaryFile() as scratch:
-        lines, known = _rows(file), set(patients)
+        lines, known = numbered_rows(file), set(patients)
         _, header = next(lines)
         sample = list(islice(lines, SAMPLE_ROWS))
         if not sample:
@@ -66,7 +66,7 @@ def open_genotypes(path: Path | str, patients: Collection[str], rows: Rows | Non
             yield _by_patient(header, body, known, scratch)
 
 
-def _rows(file: IO[str]) -> Iterator[Row]:
+def numbered_rows(file: IO[str]) -> Iterator[Row]:
     lines = _lines(file)
     try:
         skipped, first = next(((at, line) for at, line in enumerate(lines) if line.strip()), (0, ""))

@@ -23,10 +23,10 @@ from farm.tables.numbers import Mark, Numbers, decimal_mark
 from farm.tables.text import read_bytes
 from farm.tables.times import Order, holds_times
 
-SHARED = ("TIME", "DV", "CENS", "MDV", "EVID", "FRESH", "CONFIRMED")
+SHARED = ("TIME", "DV", "CENS", "MDV", "EVID", "FRESH", "CONFIRMED", "DAY")
 CONVENTIONS = {"levels": ("DOSE", *SHARED), "events": (*SHARED, "AMT", "RATE", "SS", "II", "ADDL", "OCC", "CMT")}
 # Yes and no are not read in these.
-QUANTITIES = ("TIME", "DV", "DOSE", "AMT", "RATE", "II", "ADDL", "EVID", "OCC", "CMT")
+QUANTITIES = ("TIME", "DV", "DOSE", "AMT", "RATE", "II", "ADDL", "EVID", "OCC", "CMT", "DAY")
 # A zip archive, and a compound file such as .xls.
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 THREADS = 2
@@ -61,7 +61,7 @@ def read_table(path: Path | str, model: Model, answers: Answers = UNANSWERED, *,
     """The columns that the model and its family's conventions use. A `design` needs no DV."""
     required = sorted(model.columns | (set() if design else {"DV"}))
     grid = read_grid(read_bytes(Path(path), limits.FILE_BYTES), {"ID", "TIME", "DV", *required}, answers.sheet)
-    return interpret(grid, required, CONVENTIONS[family_of(model).layout], answers)
+    return interpret(grid, required, CONVENTIONS[family_of(model).layout], answers, outcome=model.family == "response")
 
 
 def read_grid(content: bytes, expected: Collection[str] = (), sheet: str | None = None) -> Grid:
@@ -74,13 +74,22 @@ def read_grid(content: bytes, expected: Collection[str] = (), sheet: str | None 
     return read_delimited(content, expected)
 
 
-def interpret(grid: Grid, required: Collection[str], optional: Collection[str], answers: Answers = UNANSWERED) -> Table:
-    """ID, SITE if it is there, and the named columns as numbers."""
+def interpret(
+    grid: Grid,
+    required: Collection[str],
+    optional: Collection[str],
+    answers: Answers = UNANSWERED,
+    *,
+    outcome: bool = False,
+) -> Table:
+    """ID, SITE if it is there, and the named columns as numbers. An `outcome` in DV may be yes or no."""
     columns, notes = _columns(grid, ["ID", *required], ["SITE", *optional])
     numeric = {name: column for name, column in columns.items() if name in required or name in optional}
     timed = "TIME" in numeric and holds_times(numeric["TIME"])
     with ThreadPoolExecutor(THREADS) as pool:
-        pending = {name: pool.submit(_numbers, one) for name, one in numeric.items() if not (timed and name == "TIME")}
+        pending = {
+            name: pool.submit(_numbers, one, outcome) for name, one in numeric.items() if not (timed and name == "TIME")
+        }
         ids, patient = read_ids(columns["ID"])
         sites, site = read_sites(columns["SITE"], ids, patient) if "SITE" in columns else ([], None)
         values, units = _settled({name: job.result() for name, job in pending.items()}, grid, answers.decimal)
@@ -112,9 +121,9 @@ def _columns(grid: Grid, required: list[str], optional: list[str]) -> tuple[dict
     return {name: column.take(kept) for name, column in columns.items()}, notes
 
 
-def _numbers(column: Column) -> Numbers:
+def _numbers(column: Column, outcome: bool) -> Numbers:
     name = column.heading.name
-    return Numbers.of(column, yes_no=name not in QUANTITIES, censored=name == "DV")
+    return Numbers.of(column, yes_no=name not in QUANTITIES or (outcome and name == "DV"), censored=name == "DV")
 
 
 def _settled(numbers: Mapping[str, Numbers], grid: Grid, mark: Mark | None) -> tuple[dict[str, Floats], dict[str, str]]:

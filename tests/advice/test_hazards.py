@@ -181,6 +181,17 @@ def test_a_level_just_after_an_assumed_dose_is_not_taken_for_a_low_peak(adult):
     assert_withheld(adult, "only assumed")
 
 
+def test_the_hours_since_the_last_dose_settle_it(adult):
+    adult.course("vancomycin", hours=48.2).infusions(1000, 12, 2, hours=48.2).daily_mg = 2000
+    level = adult.level(13, after_h=12.2).consult().case.latest
+    assert (level.use.name, level.after_dose_h) == ("USED", pytest.approx(12.2))
+
+
+def test_a_laboratorys_level_is_not_taken_as_steady_just_after_a_recorded_change(clozapine):
+    level = clozapine.regimen(250, 250, days=1).level(300, verified=False).consult().case.latest
+    assert level.use.name == "NOT_STEADY"
+
+
 def test_a_prescribed_load_stays_in_sight(adult):
     prescribe(adult.course("vancomycin"))
     advice = adult.advice()

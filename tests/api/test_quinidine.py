@@ -7,11 +7,15 @@ from django.utils import timezone
 
 from farm.advice.casework import Casework
 from farm.curation import actions as curation
+from farm.demo import published
+from farm.demo.loading import load
 from farm.records.models import Course, Patient
 from farm.records.record import Record
 from tests.api import quinidine
 from tests.api.calls import Caller
 from tests.cast import Chart, pooled_site
+from tests.records.imports.importing import imported
+from tests.records.imports.quinidine import ANSWERS, untidy_workbook
 
 
 def outcome(cast, drug):
@@ -45,6 +49,20 @@ def test_the_fit_and_the_advice_are_those_of_the_loaded_pool(cast, send):
         transaction.set_rollback(True)
     drug = cast.drug("quinidine")
     send([Caller(site) for site in (cast.site, cast.other_site, pooled_site("West"))], timezone.now())
+    found, figures = outcome(cast, drug)
+    assert found[:2] == (97, 194)
+    assert found == expected
+    np.testing.assert_allclose(figures, expected_figures, rtol=1e-4)
+
+
+def test_an_untidy_workbook_gives_the_same_fit_and_advice(cast):
+    drug, now = cast.drug("quinidine"), timezone.now()
+    with transaction.atomic():
+        load(list(published.quinidine(drug, [cast.site], now)))
+        expected, expected_figures = outcome(cast, drug)
+        transaction.set_rollback(True)
+    drug.refresh_from_db()
+    imported(cast, untidy_workbook(drug, cast.site, now), ANSWERS)
     found, figures = outcome(cast, drug)
     assert found[:2] == (97, 194)
     assert found == expected

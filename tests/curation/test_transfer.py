@@ -2,11 +2,13 @@ from datetime import date
 
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.utils import timezone
 
 from farm.advice.models import Alert
 from farm.curation import transfer
 from farm.engine.errors import Refusal
 from farm.pool.snapshots import read_pool
+from farm.records.actions import add_entries
 from farm.records.models import Comedication, Level, Patient
 from farm.records.writing import NeedsConfirmation
 from farm.sites.models import AuditEvent, Notification
@@ -87,3 +89,11 @@ def test_a_patient_who_was_registered_already_becomes_one_record(cast, south, ch
     transfer.accept(actor=cast.outsider, transfer=transfer.offers().get(), code="S-1", same_person=True)
     assert list(Patient.objects.values_list("pk", "code")) == [(chart.patient.pk, "S-1")]
     assert [row.name for row in chart.record.current(Comedication)] == ["sertraline"]
+
+
+def test_a_write_that_began_before_the_hand_over_does_not_land(cast, chart, offered):
+    opened = Patient.objects.get(pk=chart.patient.pk)
+    transfer.accept(actor=cast.outsider, transfer=offered, code="S-1")
+    late = Comedication(name="omeprazole", at=timezone.now())
+    with pytest.raises(PermissionDenied):
+        add_entries(actor=cast.clinician, patient=opened, entries=[late])

@@ -10,13 +10,14 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError, call_command
 from django.utils import timezone
 
+from config.cli import PORTAL_SUMMARIES
 from farm.demo.year import SITES, Plan, Week, Year
 from farm.demo.year_results import Results
 from farm.sites.models import User
 
 
 class Command(BaseCommand):
-    help = "Simulate a year of farming, in a database of its own, and say how the safeguards did."
+    help = PORTAL_SUMMARIES["simulate_year"]
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--seed", type=int, default=1)

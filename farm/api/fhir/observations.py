@@ -12,7 +12,7 @@ from farm.api.fhir.codes import LOINC, SNOMED, UCUM, Codes, fixed
 from farm.api.fhir.items import Item, passed_over, unusable
 from farm.api.fhir.resources import Observation, Quantity, has_time, moment
 from farm.api.intake import same_fact
-from farm.api.laboratory import ensure_course, known_unsteady
+from farm.api.laboratory import ensure_course
 from farm.drugs.models import Drug
 from farm.drugs.vocabulary import Covariate as CovariateKind
 from farm.records.models import Covariate, Dose, Entry, Level, Regimen, Retired
@@ -217,7 +217,7 @@ def doses_before(record: Record, level: Level) -> dict[str, Any]:
     return {
         "daily_mg": regimen.daily_mg if regimen else None,
         "last_dose_at": max((at for at in given if level.at - LAST_DOSE_WITHIN <= at < level.at), default=None),
-        "verified": known_unsteady(record, level),
+        "verified": False,
     }
 
 

@@ -128,10 +128,5 @@ def _offer(intake: Intake, fact: Sent, restore: bool) -> Offered:
             intake, entry, indication=fact.indication, formulation=fact.formulation, restore=restore
         )
     if isinstance(entry, Level) and isinstance(fact, facts.LevelRecord) and not intake.held(entry, restore=restore):
-        prepare_level(intake, entry, fact)
+        intake.confirm_dose(entry, fact.taken_since)
     return intake.offer(entry, restore=restore)
-
-
-def prepare_level(intake: Intake, level: Level, fact: facts.LevelRecord) -> None:
-    intake.confirm_dose(level, fact.taken_since)
-    level.verified = level.verified or laboratory.known_unsteady(intake.record, level)

@@ -14,6 +14,7 @@ from farm.curation.actions import REFIT
 from farm.drugs.models import Drug, active_drugs
 from farm.drugs.vocabulary import Covariate
 from farm.jobs.models import Job, State
+from farm.pool.disclosure import blurred
 from farm.pool.models import Publication, Version, live_version
 
 
@@ -114,7 +115,8 @@ def _published(drug: Drug) -> QuerySet[Version]:
 
 
 def _model(version: Version, live: Version | None) -> Model:
-    counts = {name: getattr(version, name) for name in ("number", "is_prior", "patients", "levels", "created_at")}
+    counts = {name: getattr(version, name) for name in ("number", "is_prior", "created_at")}
+    counts |= {"patients": blurred(version.patients), "levels": blurred(version.levels)}
     return Model(live=version == live, family=version.model.family, effects=version.report.get("effects", []), **counts)
 
 

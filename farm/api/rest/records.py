@@ -13,7 +13,7 @@ from farm.api.intake import Intake, Offered, facts_of
 from farm.api.models import Scope
 from farm.api.problems import Problem, not_found
 from farm.api.rest import facts
-from farm.api.rest.batches import Batch, Confirmable, Findings, Group, Records, prepare_level, store
+from farm.api.rest.batches import Batch, Confirmable, Findings, Group, Records, store
 from farm.api.rest.facts import Body, Fact, Kind, Moment, Reason
 from farm.api.rest.receipts import IdempotencyKey, Row, Written, WrittenBatch, once, row_of
 from farm.api.rest.routing import Call, Id, Page, Paging, open_record, open_to_write, operation, page_of
@@ -94,7 +94,7 @@ def correct_record(
             if old.retired_at:
                 raise Problem(409, "conflict", "This record has been corrected or withdrawn since. Read it again.")
             if isinstance(new, Level) and isinstance(body.record, facts.LevelRecord):
-                prepare_level(intake, new, body.record)
+                intake.confirm_dose(new, body.record.taken_since)
             intake.replace(old, new, Retired.CORRECTED, body.why)
         findings.settle(body.confirmed)
         intake.close()

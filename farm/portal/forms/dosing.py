@@ -134,7 +134,9 @@ class LevelForm(EntryForm):
             label="Hours since the last dose",
             required=steady and (old is None or old.verified),
             most=10_000,
-            help_text=f"Best at {rules.sample_after_h:g}." if steady else "Only if the list of doses has it wrong.",
+            help_text=f"Best at {rules.sample_after_h:g}."
+            if steady
+            else "If it differs from the list of doses, or a dose was due about then.",
         )
         if steady:
             self._confirm_dose()

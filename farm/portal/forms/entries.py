@@ -104,6 +104,11 @@ class IdentityForm(EntryForm):
     )
     sex = Choice(Identity.Sex.choices)
 
+    def entry(self) -> Any:
+        entry = super().entry()
+        entry.birth_estimated = bool(self.old and self.old.birth_estimated and self.old.birth_date == entry.birth_date)
+        return entry
+
 
 class ComedicationForm(EntryForm):
     model, title = Comedication, "Co-medication"

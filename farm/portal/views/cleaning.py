@@ -4,6 +4,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRefresh
 
 from farm.curation import cleaning, queries, trials
 from farm.drugs.models import Drug
@@ -101,6 +102,8 @@ def new_trial(request: Request, drug: str) -> HttpResponse:
 def trial_fit(request: Request, drug: str, trial: int) -> HttpResponse:
     found = active_drug(drug)
     shown, live = get_object_or_404(found.trials, pk=trial), live_version(found)
+    if shown.version and "HX-Request" in request.headers:
+        return HttpResponseClientRefresh()
     if shown.version:
         return redirect("version", drug, shown.version.number)
     estimates = parameters.by_path(shown.report) if shown.report else {}

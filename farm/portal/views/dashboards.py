@@ -19,6 +19,8 @@ from farm.portal.charts import population, scores
 from farm.portal.charts.sheets import with_charts
 from farm.portal.views.curation import active_drug, schedule_of
 from farm.portal.views.paging import paged
+from farm.research import scales, studies
+from farm.research.models import Part, Study
 from farm.sites.models import Role, Site
 
 CHARTED, SUMMED = timedelta(days=730), timedelta(days=90)
@@ -27,6 +29,10 @@ TASKS = {
     trials.TRIAL: ("Trial fit or proposal", Trial, "drug"),
     trials.REPRODUCE: ("Refit from a snapshot", Version, "drug"),
     queries.INQUIRE: ("Queries to sites", Inquiry, "drug"),
+    scales.REFIT: ("Refit of outcomes", Drug, "pk"),
+    studies.BEGIN: ("Study", Study, "drug"),
+    studies.PART: ("Part of a study", Part, "study__drug"),
+    studies.COMBINE: ("Report of a study", Study, "drug"),
 }
 
 
@@ -85,8 +91,7 @@ def jobs_for(role: Role) -> View:
 def _described(job: Job, drugs: dict[int, Drug]) -> tuple[str, str]:
     """What it is, and its message. That of a site's own job may hold a small count, so it shows only on failure."""
     if job.task not in TASKS:
-        shown = job.state == State.FAILED or job.task.startswith(("refit", "study"))
-        return job.task.replace("_", " ").capitalize(), job.message if shown else ""
+        return job.task.replace("_", " ").capitalize(), job.message if job.state == State.FAILED else ""
     name, kind, field = TASKS[job.task]
     drug = kind._default_manager.filter(pk=job.subject).values_list(field, flat=True).first()
     return f"{name}: {drugs[drug]}" if drug in drugs else name, job.message

@@ -22,6 +22,7 @@ from farm.portal.views import bedside
 from farm.records.actions import add_entries
 from farm.records.models import Comedication, Outcome, Wellness
 from farm.records.record import Record
+from farm.records.usability import WHY_NOT
 
 LEVELS_SHOWN = 12
 NOTES_SHOWN = 5
@@ -51,7 +52,7 @@ def dosing(request: Request, record: Record, drug: Drug) -> HttpResponse:
         "notes": latest_notes,
         "decided": next((note for note in latest_notes if note.recommendation_id == recommendation.pk), None),
         "alerts": patient.alerts.filter(drug=drug, closed_at=None, kind=Alert.Kind.ALERT_LEVEL),
-        "levels": [(each, level_value(case, each), case.why_unused(each)) for each in case.levels[::-1][:LEVELS_SHOWN]],
+        "levels": [(each, level_value(case, each), WHY_NOT.get(each.use)) for each in case.levels[::-1][:LEVELS_SHOWN]],
         "comedications": [row for row in record.current(Comedication) if row.covers(case.now)],
         "outcomes": record.current(Outcome, drug)[-3:],
     }

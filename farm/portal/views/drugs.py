@@ -10,7 +10,7 @@ from farm.drugs.checks import DrugError
 from farm.drugs.models import Drug, all_drugs
 from farm.engine.errors import Refusal
 from farm.engine.families import family_of
-from farm.pool.models import Version, live_version
+from farm.pool.models import Version, live_version, waiting_versions
 from farm.portal.access import Request, for_role
 from farm.portal.forms.drug import Editor
 from farm.sites.models import Role
@@ -27,10 +27,7 @@ variances = { intercept = 0.2 }
 
 @for_role(*Role)
 def drugs(request: Request) -> HttpResponse:
-    rows = []
-    for drug in all_drugs():
-        live, last = live_version(drug), drug.versions.defer("report").order_by("-number").first()
-        rows.append((drug, live, last if last and last.held_because and not last.publications.exists() else None))
+    rows = [(drug, live_version(drug), next(iter(waiting_versions(drug)), None)) for drug in all_drugs()]
     return render(request, "drugs.html", {"rows": rows, "is_curator": request.user.has_role(Role.CURATOR)})
 
 

@@ -4,6 +4,7 @@ from pydantic import ValidationError
 
 from farm.engine.errors import DataError, NotIdentifiable
 from farm.engine.families import fit
+from farm.tables.reader import read_dataset
 from tests.engine.response.cast import BINARY, SCORE, changed, design, drawn, model
 
 DATA = drawn(model(BINARY), design(40, 4))
@@ -77,3 +78,10 @@ def test_rows_that_cannot_count_are_left_out_and_counted():
 def test_a_wrong_model_is_refused_by_its_key(keys, changes, cause):
     with pytest.raises(ValidationError, match=cause):
         model(keys, **changes)
+
+
+def test_an_outcome_may_be_written_as_yes_or_no(tmp_path):
+    columns = sorted(model(BINARY).columns)
+    rows = [["ID", "DV", *columns], ["a", "Yes", *"1" * len(columns)], ["b", "no", *"2" * len(columns)]]
+    (path := tmp_path / "outcomes.csv").write_text("\n".join(map(",".join, rows)))
+    assert read_dataset(path, model(BINARY)).columns["DV"].tolist() == [1, 0]
