@@ -205,7 +205,7 @@ class Casework:
 
     def _medicine_behind(self, column: str, seconds: float) -> str:
         rows = self.record.current(Comedication)
-        turned = [row for row in rows if seconds in (int(each.timestamp()) for each in (row.at, row.until) if each)]
+        turned = [row for row in rows if seconds in [int(each.timestamp()) for each in (row.at, row.until) if each]]
         known = [name for row in turned for name in vocabulary().medicines_in(row.name)]
         return next((name for name in known if name in vocabulary().medicine_columns.get(column, ())), "")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, refuse
 from farm.engine.errors import ModelError
-from farm.engine.loglinear import mixtures, rows
+from farm.engine.loglinear import mixtures
 from farm.engine.loglinear.filtering import Beliefs
 from farm.engine.loglinear.histories import Histories, with_column
 from farm.engine.loglinear.model import DOSE, LogLinear
@@ -57,7 +57,7 @@ def advise(model: Model, data: Dataset, low: float, high: float) -> dict[str, di
     with np.errstate(all="ignore"):
         table = np.concatenate([np.empty((0, len(KEYS))), *histories.in_batches(best)])
     unsound = ~(np.isfinite(table).all(axis=1) & (table[:, 0] > 0))
-    rows.refuse(visits, unsound, None, f"no {DOSE} can be advised: this patient's level does not follow the dose")
+    refuse(visits, unsound, None, f"no {DOSE} can be advised: this patient's level does not follow the dose")
     by_patient = zip(histories.codes.tolist(), table.tolist(), strict=True)
     return {data.ids[code]: dict(zip(KEYS, values, strict=True)) for code, values in by_patient}
 

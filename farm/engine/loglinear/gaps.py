@@ -4,7 +4,7 @@ import numpy as np
 
 from farm.engine.checks import groups
 from farm.engine.checks.probes import Gaps
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, flag
 from farm.engine.loglinear import rows
 from farm.engine.loglinear.arrival import PRIOR_SDS, first_doses, learn_habits
 from farm.engine.loglinear.exponent import dose_scale
@@ -21,7 +21,7 @@ TRANSFER_SD = 0.2
 
 def gaps(model: LogLinear, data: Dataset) -> Gaps:
     data, site = rows.carried(model, data)[0], rows.site_by_patient(data)
-    used = np.flatnonzero(rows.levels_in(data) & ~rows.flag(data, "CENS"))
+    used = np.flatnonzero(rows.levels_in(data) & ~flag(data, "CENS"))
     levels = data.take(used)
     terms, logs = rows.term_values(model, levels, list(model.terms)), np.log(levels.column("DV"))
     priors = [_prior(model, name, values) for name, values in zip(model.terms, terms, strict=True)]

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from farm.engine.compiled import in_threads
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, flag, refuse
 from farm.engine.loglinear import filtering, rows
 from farm.engine.loglinear.arrival import first_doses
 from farm.engine.loglinear.filtering import Beliefs, Rules, Seen
@@ -52,9 +52,9 @@ class Histories:
         self.levels = levels = data.take(self.used)
         typical, state_rows = self.design(rows.term_values(model, levels), self.patient[self.used])
         starts = np.searchsorted(self.patient[self.used], np.arange(len(self.last) + 1))
-        doubtful = ~rows.flag(levels, "CONFIRMED") & model.safeguards
+        doubtful = ~flag(levels, "CONFIRMED") & model.safeguards
         self.typical = typical
-        self.seen = Seen(starts, state_rows, np.log(levels.column("DV")) - typical, rows.flag(levels, "CENS"), doubtful)
+        self.seen = Seen(starts, state_rows, np.log(levels.column("DV")) - typical, flag(levels, "CENS"), doubtful)
 
     def design(self, terms: Floats, patients: Integers) -> tuple[Floats, Floats]:
         """For each column of `terms`: the ln level that is expected before any is seen, and its row on the state."""
@@ -69,7 +69,7 @@ class Histories:
         """Each patient's last row."""
         visits = self.data.take(self.last)
         cause = "a patient's last row is the visit to dose for, so its DV must be empty"
-        rows.refuse(visits, ~np.isnan(visits.column("DV")), "DV", cause)
+        refuse(visits, ~np.isnan(visits.column("DV")), "DV", cause)
         return visits
 
     def dose_lines(self, visits: Dataset) -> tuple[Floats, Floats]:

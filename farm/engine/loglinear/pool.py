@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import LARGEST, Dataset, flag
 from farm.engine.errors import DataError, NotIdentifiable
 from farm.engine.loglinear import rows, tiles
 from farm.engine.loglinear.arrival import FirstDoses, Habits, first_doses, learn_habits
@@ -113,11 +113,11 @@ def gather(model: LogLinear, data: Dataset) -> Pool:
     titration = _titration(model, data, measured > 0, site, sites)
     layout = _layout(measured > 0, site, sites, titration)
     added, hidden = _added_terms(titration, site), None
-    if model.safeguards or rows.flag(levels, "CENS").any():
+    if model.safeguards or flag(levels, "CENS").any():
         levels = levels.take(rows.group_order(layout.slot[levels.patient], layout.slots))
         matrix = np.empty((len(model.names) + len(added) + 1, len(levels)))
-        doubtful = ~rows.flag(levels, "CONFIRMED") & model.safeguards
-        hidden = Levels(matrix, layout.slot[levels.patient], rows.flag(levels, "CENS"), doubtful)
+        doubtful = ~flag(levels, "CONFIRMED") & model.safeguards
+        hidden = Levels(matrix, layout.slot[levels.patient], flag(levels, "CENS"), doubtful)
     sums, centres = _reduce(model, levels, added, layout, hidden)
     notes = _notes(data, len(levels), int(np.count_nonzero(present) - np.count_nonzero(measured)), filled)
     return Pool([*model.names, *added], centres, hidden, sums, titration, present, notes)
@@ -195,7 +195,7 @@ def _reduce(
         tiles.add_rows(block, len(patient), varying, layout.slot.take(patient), sums, gram)
         if kept:
             kept.matrix[:, span] = block[:, : len(patient)]
-    if not gram.trace() < rows.LARGEST**2:
+    if not gram.trace() < LARGEST**2:
         # Refuses the row at fault.
         rows.formula_values(formulas, levels)
     tiles.turn(sums.reshape(len(layout.site), -1))

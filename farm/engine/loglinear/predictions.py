@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from farm.engine.dataset import Dataset
+from farm.engine.dataset import Dataset, flag
 from farm.engine.interface import Predictions
 from farm.engine.loglinear import rows
 from farm.engine.loglinear.filtering import Beliefs
@@ -47,10 +47,10 @@ def simulate(model: LogLinear, design: Dataset, rng: np.random.Generator) -> Dat
     level += np.einsum("na,an->n", _draw_effects(histories, rng)[patient], terms[histories.varying])
     level += rng.normal(0, np.sqrt(population.residual), len(data))
     if model.safeguards and model.fitted and (missed := model.fitted.missed):
-        lowered = (rng.random(len(data)) < missed.chance) & ~rows.flag(data, "CONFIRMED")
+        lowered = (rng.random(len(data)) < missed.chance) & ~flag(data, "CONFIRMED")
         level -= lowered * rng.normal(missed.drop, missed.sd, len(data))
     drawn, limit = _in_source_order(histories, np.exp(level)), design.columns["DV"]
-    censored = rows.flag(design, "CENS") & (drawn < limit)
+    censored = flag(design, "CENS") & (drawn < limit)
     columns = {**design.columns, "DV": np.where(censored, limit, drawn)}
     return replace(design, columns=columns | ({"CENS": censored.astype(np.float64)} if "CENS" in columns else {}))
 
