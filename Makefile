@@ -19,7 +19,8 @@ lint: .venv/tools
 	$(BIN)/lint-imports --no-logo
 
 screenshots: .venv/tools
-	SCREENSHOTS=docs/images $(BIN)/pytest tests/browser
+	SCREENSHOTS=build/screenshots $(BIN)/pytest tests/browser
+	for image in docs/images/*.png; do cp build/screenshots/$${image##*/} $$image; done
 
 .venv/product: requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

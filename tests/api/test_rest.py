@@ -243,7 +243,8 @@ def test_models_and_jobs_tell_nothing_of_any_site(cast, caller):
     caller.get("drugs/quinidine/versions/1", 404)
     signed_in(cast.curator).post("/curate/drugs/quinidine/versions/1/", {"reason": "The first"})
     version, seen = caller.get("drugs/quinidine/versions/1"), caller.get(f"jobs/{job.pk}")
-    assert (version["live"], version["levels"], seen["state"]) == (True, 194, "done")
+    # Of 194: a count is blurred, so that two versions do not show one patient's levels.
+    assert (version["live"], version["levels"], seen["state"]) == (True, 190, "done")
     assert caller.get("jobs")["items"] == [seen]
     assert not any(word in str([version, seen]) for word in ("site", "South", "curator"))
     job.pk, job.task = None, "import_file"

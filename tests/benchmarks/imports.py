@@ -14,6 +14,8 @@ import time
 import django
 import numpy as np
 
+from tests.memory import peak_kb
+
 LEVELS_EACH = 10
 YEARS = 10
 
@@ -51,13 +53,7 @@ def in_worker(task):
     seconds = time.perf_counter() - begun
     job.refresh_from_db()
     assert job.state == State.DONE, job.message
-    print(seconds, peak_mb())
-
-
-def peak_mb():
-    # Not ru_maxrss, which starts from the parent's.
-    with open("/proc/self/status") as status:  # noqa: PTH123
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+    print(seconds, peak_kb() / 1024)
 
 
 def timed(name, task):

@@ -6,7 +6,6 @@ Rscript is taken from the variable RSCRIPT or from PATH.
 
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -25,6 +24,7 @@ from farm.engine.loglinear.family import FAMILY
 from farm.engine.model_file import write_model
 from farm.engine.regimen import Regimen
 from tests.engine.loglinear.simulated import INTERCEPT, SITE, SLOPE, Clinics, fit, guarded, history, textbook, trial
+from tests.memory import peak_kb
 
 LEVELS, PATIENTS, SITES = 1_000_000, 170_000, 40
 # The model's effects, lme4's formula for them, and the columns of the design that vary by patient.
@@ -127,7 +127,7 @@ def routine_fit(levels, safeguards):
     table = Clinics(sites=SITES).pool(levels * PATIENTS // LEVELS, LEVELS / PATIENTS)
     result = fit(textbook(random=INTERCEPT | SITE, safeguards=safeguards), table)
     assert result.converged
-    return f"{result.fit_seconds:.3f} s", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
+    return f"{result.fit_seconds:.3f} s", f"{peak_kb() / 1e6:.2f} GB"
 
 
 def growth():

@@ -4,7 +4,6 @@ Run `.ci/services python -m tests.benchmarks.refit [LEVELS]`. Rscript is taken f
 """
 
 import os
-import resource
 import shutil
 import sys
 import tempfile
@@ -32,6 +31,7 @@ from farm.records.models import Course, Covariate, Identity, Level, Patient, Reg
 from farm.sites.models import Role, User  # noqa: E402
 from tests.benchmarks.loglinear import LEVELS, PATIENTS, SITES, heading, lme4, row  # noqa: E402
 from tests.cast import Cast, person, pooled_site, signed_in  # noqa: E402
+from tests.memory import peak_kb  # noqa: E402
 
 DAYS, ROUNDS = 1500, 3
 
@@ -98,15 +98,7 @@ def job(database):
     cast, drug = Cast(curator=User.objects.get()), all_drugs().get(slug="clozapine")
     began = time.perf_counter()
     message = cast.refit(drug).message
-    return time.perf_counter() - began, peak_gigabytes(), message
-
-
-def peak_gigabytes():
-    """getrusage would count the parent's memory from before the new process began."""
-    status = Path("/proc/self/status")
-    if not status.exists():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return time.perf_counter() - began, peak_kb() / 1e6, message
 
 
 def refit_beside_pages(client):

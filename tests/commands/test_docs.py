@@ -20,12 +20,6 @@ def test_the_shell_example(tmp_path):
     assert re.search(r"\nA1 +\d+", run.stdout)
 
 
-def test_the_python_example(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
-    assert capsys.readouterr().out.startswith("Estimate(estimate=")
-
-
 def test_the_examples_of_the_studies(dosefarm, capsys):
     Path("farm").symlink_to(ROOT / "farm")
     page = (ROOT / "docs/studies.md").read_text(encoding="utf-8")

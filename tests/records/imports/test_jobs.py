@@ -164,15 +164,16 @@ def test_while_rows_are_handed_over_progress_shows_and_pages_work(cast, monkeypa
 
 
 WORKER = """
-import os, resource, signal, sys, django
+import os, signal, sys, django
 django.setup()
 from farm.jobs import running
 from farm.records.imports import jobs
+from tests.memory import peak_kb
 if sys.argv[1] == "store":
     jobs.mappings.remember = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 for job in sys.argv[2:]:
     running.run(int(job), getattr(jobs, sys.argv[1]))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(peak_kb())
 """
 
 
