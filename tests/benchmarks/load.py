@@ -26,7 +26,7 @@ from tests.services.stack import wait_for
 
 CLINICIANS, SITES, IMPORT = 50, 8, 200_000
 # The seconds between one clinician's requests: first a brisk real pace, and then far beyond it.
-PAUSES, SECONDS = (8, 2, 1, 0.5, 0.25), 60
+PAUSES, SECONDS = (8, 2, 1, 0.5, 0.25), 30
 
 
 class Clinician:
@@ -62,14 +62,14 @@ class Clinician:
         return results
 
 
-def measure(clinicians, pause, meanwhile, name):
-    until = time.monotonic() + SECONDS
+def measure(clinicians, pause, meanwhile, name, seconds=SECONDS):
+    until = time.monotonic() + seconds
     with ThreadPoolExecutor(len(clinicians)) as threads:
         futures = [threads.submit(each.work, pause, until) for each in clinicians]
         meanwhile(until)
         results = [result for future in futures for result in future.result()]
     errors = sum(not worked for worked, _ in results)
-    row(f"{pause:g} s", name, f"{len(results) / SECONDS:.0f}", *percentiles([took for _, took in results]), errors)
+    row(f"{pause:g} s", name, f"{len(results) / seconds:.0f}", *percentiles([took for _, took in results]), errors)
     return errors
 
 
@@ -93,7 +93,7 @@ def main(levels):
                 time.sleep(1)
 
         table("Pause", "Meanwhile", "Requests a second", "Median", "95th percentile", "Errors")
-        errors = measure(clinicians, PAUSES[0], keep_the_workers_busy, "Refits and imports, back to back")
+        errors = measure(clinicians, PAUSES[0], keep_the_workers_busy, "Refits and imports, back to back", 3 * SECONDS)
         wait_for(lambda: not installation.sql(unfinished), seconds=600)
         errors += sum(measure(clinicians, pause, lambda until: None, "Nothing") for pause in PAUSES)
         print("\nJobs:", installation.sql("SELECT task, state, count(*) FROM jobs_job GROUP BY 1, 2 ORDER BY 1, 2"))
