@@ -47,7 +47,7 @@ def add_level(client, chart, **changes):
     ("field", "text", "message"),
     [
         ("daily_mg", "-300", "cannot be negative"),
-        ("at", f"{ago(-1):%Y-%m-%dT%H:%M}", "in the future"),
+        pytest.param("at", f"{ago(-1):%Y-%m-%dT%H:%M}", "in the future", id="tomorrow"),
         ("at", "0026-01-01T08:00", "Check the year"),
         ("unit", "furlongs", "not a known unit"),
         ("result", "1,250", "two ways"),
