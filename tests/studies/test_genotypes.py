@@ -66,7 +66,7 @@ def test_which_way_the_table_lies_is_never_guessed(read):
         ('SNP,007\nrs1,"secret\n', "g.csv", "quotation mark"),
         ("SNP,007\n,1\n", "g.csv", "row 2: a variant needs a name"),
         ("SNP,007\nrs1,0\n".encode("utf-16"), "g.csv", "UTF-8"),
-        (gzip.compress(b"SNP,007\nrs1,0\n")[:-9], "g.gz", "no whole text table"),
+        (gzip.compress(b"SNP,007\nrs1,0\n", mtime=0)[:-9], "g.gz", "no whole text table"),
     ],
 )
 def test_a_bad_file_is_refused_without_quoting_it(read, content, name, words):
