@@ -130,13 +130,17 @@ def check_reason(reason: str) -> None:
         raise ValidationError({"reason": "Say why, in 300 characters at most."})
 
 
-@transaction.atomic
 def refit_now(*, actor: User, drug: Drug) -> Job:
+    return ask_for_refit(actor, drug, REFIT, "asked for refit")
+
+
+@transaction.atomic
+def ask_for_refit(actor: User, drug: Drug, task: str, audited_as: str) -> Job:
     require(actor, Role.CURATOR)
     if not drug.is_active:
         raise Refusal("A draft has no pool. Activate the drug first.")
-    job = enqueue(REFIT, drug.pk, actor=actor)
-    audit(actor, "asked for refit", job)
+    job = enqueue(task, drug.pk, actor=actor)
+    audit(actor, audited_as, job)
     return job
 
 

@@ -1,6 +1,7 @@
 """What the models of every family share. A published prior, a fit's start and a fit's result are one kind of value."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -13,6 +14,15 @@ PerClass = Annotated[
     Annotated[float, Tag("number")] | Annotated[tuple[float, ...], Tag("list")],
     Discriminator(lambda given: "list" if isinstance(given, list | tuple) else "number"),
 ]
+MAX_FIXED = 100
+
+
+def check_fixed(fixed: Collection[str], used: Collection[str]) -> None:
+    """For a family whose parameters are expressions of the fixed effects."""
+    if len(fixed) > MAX_FIXED:
+        raise ValueError(f"fixed: a model may have {MAX_FIXED} fixed effects at most")
+    if unused := sorted(set(fixed).difference(used)):
+        raise ValueError(f"fixed: no parameter uses {unused[0]} (names are case-sensitive)")
 
 
 def in_class(value: PerClass, index: int) -> float:

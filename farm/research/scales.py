@@ -5,7 +5,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from farm.curation.actions import check_reason
+from farm.curation.actions import ask_for_refit, check_reason
 from farm.drugs.actions import lock
 from farm.drugs.checks import faults_of
 from farm.drugs.definition import Definition, Scale
@@ -87,14 +87,8 @@ def set_model(*, actor: User, drug: Drug, scale: Scale, seen: int | None, model_
     refit_now(actor=actor, drug=drug)
 
 
-@transaction.atomic
 def refit_now(*, actor: User, drug: Drug) -> Job:
-    require(actor, Role.CURATOR)
-    if not drug.is_active:
-        raise Refusal("A draft has no pool. Activate the drug first.")
-    job = enqueue(REFIT, drug.pk, actor=actor)
-    audit(actor, "asked for refit of outcomes", job)
-    return job
+    return ask_for_refit(actor, drug, REFIT, "asked for refit of outcomes")
 
 
 def start_due_refits() -> None:

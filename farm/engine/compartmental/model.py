@@ -6,14 +6,13 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from farm.engine.expressions import Formula, parse
-from farm.engine.model import Effects, Model, PerClass
+from farm.engine.model import Effects, Model, PerClass, check_fixed
 from farm.engine.values import Value
 
 # Each parameter's place in the kernels' tables. The rate constants stand in for Q and V2.
 PLACES = {"CL": 0, "V": 1, "Q": 2, "V2": 3, "K12": 2, "K21": 3, "KA": 4, "LAG": 5, "F": 6}
 EVENT_COLUMNS = frozenset({"ID", "SITE", "DV", "EVID", "AMT", "RATE", "SS", "II", "ADDL", "CMT", "MDV", "CENS"})
 MAX_CLASSES = 8
-MAX_FIXED = 100
 
 
 class Residual(Value):
@@ -127,10 +126,7 @@ class Compartmental(Model):
 
     @model_validator(mode="after")
     def _has_its_values(self) -> Self:
-        if len(self.fixed) > MAX_FIXED:
-            raise ValueError(f"fixed: a model may have {MAX_FIXED} fixed effects at most")
-        if unused := sorted(set(self.fixed) - self.names):
-            raise ValueError(f"fixed: no parameter uses {unused[0]} (names are case-sensitive)")
+        check_fixed(self.fixed, self.names)
         if abs(sum(self.mixture) - 1) > 1e-3:
             raise ValueError("mixture: the proportions must add up to 1")
         for path, value in self.values.items():

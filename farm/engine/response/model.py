@@ -8,13 +8,12 @@ from pydantic import Field, model_validator
 
 from farm.engine.errors import ModelError
 from farm.engine.expressions import Formula, parse
-from farm.engine.model import Model
+from farm.engine.model import Model, check_fixed
 from farm.engine.values import Value
 
 REQUIRED = {"binary": ("EXPOSURE", "C50", "GAMMA"), "score": ("EXPOSURE", "C50", "GAMMA", "E0", "EMAX")}
 OPTIONAL = {"binary": ("LOGIT",), "score": ()}
 RESERVED = frozenset({"ID", "SITE", "DV", "MDV", "CENS"})
-MAX_FIXED = 100
 MAX_EFFECTS = 3
 
 
@@ -113,10 +112,7 @@ class Response(Model):
 
     @model_validator(mode="after")
     def _has_its_values(self) -> Self:
-        if len(self.fixed) > MAX_FIXED:
-            raise ValueError(f"fixed: a model may have {MAX_FIXED} fixed effects at most")
-        if unused := sorted(set(self.fixed) - self.names):
-            raise ValueError(f"fixed: no parameter uses {unused[0]} (names are case-sensitive)")
+        check_fixed(self.fixed, self.names)
         if lists := [path for path, value in self.values.items() if isinstance(value, tuple)]:
             raise ValueError(f"{lists[0]}: a response model has no mixture, so give one number")
         for path in self.hold:
